@@ -1,0 +1,1 @@
+"""Our speed beside that of a well-tuned peer."""

@@ -1,0 +1,1 @@
+"""Splits, and the data sets built from them."""

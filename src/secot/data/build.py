@@ -1,0 +1,231 @@
+"""`secot data`: problems become checked traces, streamed to one JSONL file per split."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple, Self
+
+from joblib import Parallel, cpu_count, delayed
+from pydantic import Field, model_validator
+
+from secot.data.card import Example, Tally, refuse_leaks, write_card
+from secot.data.splits import check_count, split_problems
+from secot.decoding.bootstrap import Bootstrapper, BootstrapSettings
+from secot.errors import UserError
+from secot.files import Row, atomic, file_hash, read_json, stable_hash
+from secot.models.codec import Codec
+from secot.models.records import model_hash
+from secot.progress import progress
+from secot.runs import RunSettings, open_run
+from secot.search.tree import SearchTree
+from secot.tasks import content_key, grade, load_task, parse_problem, source_hashes
+from secot.tasks.base import Task
+from secot.traces.format import TraceFormat
+from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
+
+_CHUNK = 200
+
+
+class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
+    """Build a data set of traces."""
+
+    task: str
+    """gridworld, game24, gsm8k, prontoqa, or my_package.module:MyTask."""
+    out: Path
+    """The folder to write."""
+    task_options: dict[str, Any] = Field(default={})
+    """The task's own options, as in --task_options.family scatter."""
+    problems: Path | None = None
+    """Write traces for all the problems in this file, in order, as one split."""
+    count: int | None = Field(None, ge=1)
+    """Draw this many problems, as one split."""
+    split: str | None = Field(None, pattern=r"^\w[\w-]*$")
+    """The name of that one split (default: train)."""
+    sizes: dict[str, int] = Field(default={})
+    """Rows per split, in place of the task's defaults; 0 leaves a split out."""
+    seed: int = 0
+    tokenizer: str | None = None
+    """A model whose token counts the data card should give."""
+    workers: int | None = Field(None, ge=1)
+    """Processes (default: one per core). The output does not depend on it."""
+
+    incidental = frozenset({"workers", "problems", *BootstrapSettings.incidental})
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.problems, self.count, self.sizes))) > 1:
+            raise ValueError("give only one of problems, count and sizes")
+        if self.sizes and self.split:
+            raise ValueError("split names a single split, so it cannot go with sizes")
+        return self
+
+
+class _Item(NamedTuple):
+    id: str
+    where: str
+    problem: Any
+    sizes_passed: int = 0
+
+
+def build_data(settings: DataSettings) -> Row:
+    """Write the data set, and return its card."""
+    task = load_task(settings.task, settings.task_options)
+    form = settings.resolve(task)
+    sizes = _split_sizes(settings, task)
+    if settings.proposer and not form.searches:
+        raise UserError(f"proposer has no meaning for {form.trace} traces; leave it out")
+    inputs = source_hashes(task)
+    if settings.problems:
+        inputs["problems"] = file_hash(settings.problems)
+    if settings.proposer:
+        inputs["proposer"] = model_hash(settings.proposer)
+    with open_run(settings.out, "data", settings, inputs) as run:
+        if run.finished:
+            return dict(read_json(settings.out / "card.json"))
+        facts = {
+            "task": settings.task,
+            "task_options": task.options.model_dump(mode="json"),
+            "format": form.model_dump(),
+            "seed": settings.seed,
+            "augmentations": task.augmentations(),
+            "tokenizer": settings.tokenizer,
+        }
+        tallies = {split: Tally() for split in sizes}
+        # No split's file appears until all of them have passed the leak check.
+        with ExitStack() as stack:
+            bootstrapper = None
+            if settings.proposer:
+                bootstrapper = stack.enter_context(
+                    Bootstrapper.open(settings, task, form, settings.seed, settings.out)
+                )
+            for split, size in sizes.items():
+                file = stack.enter_context(atomic(settings.out / f"{split}.jsonl"))
+                with progress(split, size) as bar:
+                    for example in _examples(settings, task, split, size, bootstrapper):
+                        file.write(example.line)
+                        tallies[split].add(example)
+                        bar.update()
+            if settings.problems and not any(tally.keys for tally in tallies.values()):
+                raise UserError(f"{settings.problems} holds no problems")
+            refuse_leaks(tallies)
+            facts["bootstrap"] = bootstrapper.statistics() if bootstrapper else None
+        return write_card(settings.out, facts, tallies)
+
+
+def _split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
+    split = settings.split or "train"
+    if settings.problems:
+        return {split: None}
+    if settings.count or settings.split:
+        sizes = {split: settings.count or task.split_sizes().get(split, 0)}
+    else:
+        sizes = task.split_sizes() | settings.sizes
+    for name, size in sizes.items():
+        check_count(task, name, size)
+    if not any(sizes.values()):
+        raise UserError("sizes: every split is empty")
+    return {name: size for name, size in sizes.items() if size}
+
+
+def _examples(
+    settings: DataSettings,
+    task: Task[Any],
+    split: str,
+    size: int | None,
+    bootstrapper: Bootstrapper | None,
+) -> Iterator[Example]:
+    chunks: Iterable[Any]
+    if settings.problems:
+        rows = enumerate(task.read(settings.problems))
+        chunks = iter(lambda: list(islice(rows, _CHUNK)), [])
+        small = settings.problems.stat().st_size < 2_000_000
+    else:
+        assert size is not None
+        chunks = (range(start, min(start + _CHUNK, size)) for start in range(0, size, _CHUNK))
+        small = size <= 2 * _CHUNK or task.pool(split) is not None
+    workers = settings.workers or (1 if small else cpu_count())
+    if bootstrapper or workers == 1:
+        search = bootstrapper.trees if bootstrapper else None
+        results = (_chunk_examples(settings, task, split, chunk, search) for chunk in chunks)
+    else:
+        jobs = (delayed(_in_worker)(settings.model_dump_json(), split, chunk) for chunk in chunks)
+        results = Parallel(workers, return_as="generator", batch_size=1)(jobs)
+    for examples in results:
+        yield from examples
+
+
+def _in_worker(settings_json: str, split: str, chunk: Any) -> list[Example]:
+    return _chunk_examples(*_worker_state(settings_json), split, chunk, None)
+
+
+@lru_cache(maxsize=1)
+def _worker_state(settings_json: str) -> tuple[DataSettings, Task[Any]]:
+    settings = DataSettings.model_validate_json(settings_json)
+    return settings, load_task(settings.task, settings.task_options)
+
+
+def _items(settings: DataSettings, task: Task[Any], split: str, chunk: Any) -> list[_Item]:
+    if isinstance(chunk, range):
+        drawn = zip(chunk, split_problems(task, split, settings.seed, chunk), strict=True)
+        return [_Item(f"{split}-{i}", f"{split} row {i + 1}", *pair) for i, pair in drawn]
+    return [
+        _Item(
+            str(row.get("id", f"{split}-{index}")),
+            where,
+            parse_problem(task, row.get("problem", row), where),
+        )
+        for index, (where, row) in chunk
+    ]
+
+
+def _chunk_examples(
+    settings: DataSettings,
+    task: Task[Any],
+    split: str,
+    chunk: Any,
+    search: Callable[[Sequence[Any]], list[SearchTree]] | None,
+) -> list[Example]:
+    form = settings.resolve(task)
+    items = _items(settings, task, split, chunk)
+    if form.searches and not search and task.space(items[0].problem, form.way) is None:
+        raise UserError(NEEDS_PROPOSER)
+    trees = search([item.problem for item in items]) if search else None
+    examples = []
+    for index, (name, where, problem, sizes_passed) in enumerate(items):
+        try:
+            tree = trees[index] if trees else gold_tree(task, problem, form)
+        except UserError as error:
+            raise UserError(f"{where}: {error}") from None
+        completion = write_trace(task, tree, form)
+        if failure := grade(task, problem, completion).failure:
+            raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
+        if split == "train":
+            prompt = task.training_prompt(problem, Random(stable_hash(settings.seed, name)))
+        else:
+            prompt = task.prompt(problem)
+        row = {
+            "id": name,
+            "problem": task.dump(problem),
+            "prompt": prompt,
+            "completion": [{"role": "assistant", "content": completion}],
+        }
+        measures = task.features(problem) | {
+            "prompt characters": sum(len(message["content"]) for message in prompt),
+            "completion characters": len(completion),
+        }
+        if settings.tokenizer:
+            codec = _codec(settings.tokenizer)
+            measures["prompt tokens"] = len(codec.prompt_ids(prompt))
+            measures["completion tokens"] = len(codec.completion_ids(completion))
+        line = json.dumps(row) + "\n"
+        examples.append(Example(line, content_key(task, problem), measures, sizes_passed))
+    return examples
+
+
+@lru_cache(maxsize=1)
+def _codec(model: str) -> Codec:
+    return Codec.load(model).with_markers()

@@ -1,0 +1,93 @@
+"""The data card: sizes, lengths and settings of a data set, and the check for leaks."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from secot.data.splits import side_of
+from secot.errors import UserError
+from secot.files import Row, atomic, write_json
+from secot.runs import FORMAT_VERSION
+
+
+class Example(NamedTuple):
+    line: str
+    """The row, as JSON."""
+    key: int
+    measures: dict[str, float]
+    sizes_passed: int = 0
+
+
+@dataclass
+class Tally:
+    """What is kept of a split while it streams to disk: eight bytes a row, and histograms."""
+
+    keys: "array[int]" = field(default_factory=lambda: array("q"))
+    measures: dict[str, Counter[float]] = field(default_factory=dict)
+    sizes_passed: int = 0
+
+    def add(self, example: Example) -> None:
+        self.keys.append(example.key)
+        self.sizes_passed += example.sizes_passed
+        for name, value in example.measures.items():
+            self.measures.setdefault(name, Counter())[round(value, 1)] += 1
+
+    def summary(self) -> Row:
+        return {
+            "count": len(self.keys),
+            "distinct": len(np.unique(self.keys)),
+            "sizes_redrawn": self.sizes_passed,
+            "measures": {name: _spread(counts) for name, counts in self.measures.items()},
+        }
+
+
+def _spread(counts: Counter[float]) -> Row:
+    values, weights = list(counts), list(counts.values())
+    median, high = np.quantile(values, [0.5, 0.99], weights=weights, method="inverted_cdf")
+    return {
+        "min": min(values),
+        "mean": round(float(np.average(values, weights=weights)), 2),
+        "median": float(median),
+        "p99": float(high),
+        "max": max(values),
+    }
+
+
+def refuse_leaks(tallies: dict[str, Tally]) -> None:
+    for (one, first), (two, second) in combinations(tallies.items(), 2):
+        shared, i, j = np.intersect1d(first.keys, second.keys, return_indices=True)
+        if len(shared) and side_of(one) != side_of(two):
+            raise UserError(
+                f"{one} and {two} share {len(shared)} problem(s): "
+                f"{one} row {i[0] + 1} is {two} row {j[0] + 1}"
+            )
+
+
+def write_card(folder: Path, facts: Row, tallies: dict[str, Tally]) -> Row:
+    splits = {name: tally.summary() for name, tally in tallies.items()}
+    card = {"format_version": FORMAT_VERSION, **facts, "splits": splits}
+    write_json(folder / "card.json", card)
+    lines = ["# Data card", "", *(f"- {key}: `{value}`" for key, value in facts.items())]
+    for name, split in splits.items():
+        lines += [
+            "",
+            f"## {name}",
+            "",
+            f"{split['count']:,} rows, of {split['distinct']:,} distinct problems. A size was "
+            f"redrawn {split['sizes_redrawn']:,} times because other splits hold all its problems.",
+            "",
+            "| | min | mean | median | 99th percentile | max |",
+            "| --- |" + " ---: |" * 5,
+            *(
+                f"| {measure} | {' | '.join(f'{value:g}' for value in spread.values())} |"
+                for measure, spread in split["measures"].items()
+            ),
+        ]
+    with atomic(folder / "README.md") as file:
+        file.write("\n".join(lines) + "\n")
+    return card

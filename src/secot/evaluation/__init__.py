@@ -1,0 +1,1 @@
+"""Running a model on problems, grading its answers, and the statistics of the result."""

@@ -1,0 +1,144 @@
+"""Reading rows, and writing files that are either whole or absent."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from secot.errors import UserError
+from secot.progress import progress
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+MAX_ROW_CHARS = 16_000_000
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> Row:
+    row = dict(pairs)
+    if len(row) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {next(k for k in row if keys.count(k) > 1)!r} stands twice")
+    return row
+
+
+def _parse_json(text: str, where: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except RecursionError:
+        raise UserError(f"{where}: the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise UserError(f"{where}: not valid JSON ({error})") from None
+
+
+def read_json(path: Path) -> Any:
+    with open_text(path) as file:
+        return _parse_json(file.read(), str(path))
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    """Each object of a JSONL file, or of a `.json` list, with its place for error messages."""
+    for where, row in _read_values(path):
+        if not isinstance(row, dict):
+            raise UserError(f"{where}: expected a JSON object, found {type(row).__name__}")
+        yield where, row
+
+
+def _read_values(path: Path) -> Iterator[tuple[str, Any]]:
+    if path.suffix.lower() == ".json":
+        document = read_json(path)
+        for number, row in enumerate(document if isinstance(document, list) else [document], 1):
+            yield f"{path}, row {number}", row
+        return
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
+            where = f"{path}, row {number}"
+            if len(line) > MAX_ROW_CHARS:
+                raise UserError(f"{where}: a row may have at most {MAX_ROW_CHARS:,} characters")
+            if line.strip():
+                yield where, _parse_json(line, where)
+
+
+def load_rows(path: Path) -> list[Row]:
+    return [row for _, row in read_rows(path)]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[str]]:
+    """Write beside `path`, and move the result into place only when it is whole."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as file:
+        file.write(json.dumps(value, indent=2) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    with atomic(path) as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+class Journal:
+    """Rows that outlive a kill. A last line that the kill tore is discarded on opening."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows: list[Row] = []
+        if path.exists():
+            with path.open("r+b") as file:
+                whole = [line for line in file if line.endswith(b"\n")]
+                file.truncate(sum(map(len, whole)))
+            self.rows = [json.loads(line) for line in whole]
+
+    def extend(self, rows: Sequence[Row]) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+            file.flush()
+            os.fsync(file.fileno())
+        self.rows += rows
+
+    def complete(
+        self, items: Sequence[T], work: Callable[[Sequence[T]], list[Row]], chunk: int, label: str
+    ) -> list[Row]:
+        """One row per item, computing only the chunks that are not yet here."""
+        with progress(label, len(items), done=len(self.rows)) as bar:
+            while (done := len(self.rows)) < len(items):
+                # A torn chunk is redone whole, so that its batches equal an unbroken run's.
+                start = done - done % chunk
+                self.extend(work(items[start : start + chunk])[done - start :])
+                bar.update(len(self.rows) - done)
+        return self.rows
+
+
+def file_hash(path: Path) -> str:
+    with open_text(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stable_hash(*parts: object) -> int:
+    """63 bits that depend on `parts` alone: the same in every process and release."""
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1

@@ -1,0 +1,1 @@
+"""Reachability: exact for the synthetic MDP, measured for real models."""

@@ -1,0 +1,179 @@
+"""Output folders. Each has a `run.json` that says what made it and whether it is complete.
+
+The same command resumes an unfinished folder and leaves a finished one alone. Another command, or
+other settings, is refused unless `overwrite` is set.
+"""
+
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+from filelock import FileLock, Timeout
+
+from secot import __version__
+from secot.errors import UserError
+from secot.files import Row, read_json, write_json
+from secot.settings import Settings
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "vllm", "deepspeed", "numpy")
+_BOOKKEEPING = {".lock", "run.json", ".run.json.draft"}
+
+
+class RunSettings(Settings):
+    overwrite: bool = False
+    """Replace an earlier secot run in the output folder."""
+
+    incidental: ClassVar[frozenset[str]] = frozenset()
+    """Settings that may change between attempts: speed knobs, and paths whose content is hashed."""
+
+    def decisive(self) -> Row:
+        return self.model_dump(
+            mode="json", exclude={"overwrite", "out", "output_dir", *self.incidental}
+        )
+
+
+@dataclass
+class Run:
+    folder: Path
+    record: Row
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.record["status"] == "complete")
+
+    def note(self, **facts: Any) -> None:
+        self.record.update(facts)
+        write_json(self.folder / "run.json", self.record)
+
+
+def read_versioned(path: Path) -> Row:
+    record = read_json(path)
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        raise UserError(f"{path} was not written by secot")
+    if record["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {record['format_version']}; upgrade secot")
+    return record
+
+
+def read_run(folder: Path, *commands: str) -> Row:
+    """The record of a finished run of one of `commands`."""
+    wanted = " or ".join(f"`secot {command}`" for command in commands)
+    if not (folder / "run.json").is_file():
+        raise UserError(f"{folder} has no run.json; expected the output of {wanted}")
+    record = read_versioned(folder / "run.json")
+    if record["command"] not in commands:
+        raise UserError(f"{folder} is from `secot {record['command']}`; expected {wanted}")
+    if record["status"] != "complete":
+        raise UserError(f"{folder} is unfinished; run `secot {record['command']}` again to resume")
+    return record
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"another job is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def open_run(
+    folder: Path, command: str, settings: RunSettings, inputs: Mapping[str, str]
+) -> Iterator[Run]:
+    """Claim `folder`, and mark it complete when the block ends without an error."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; the output must be a folder")
+    created = not folder.exists()
+    if not created and _contents(folder) and not (folder / "run.json").exists():
+        raise UserError(f"{folder} holds files that secot did not write; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
+        run = _claim(folder, command, settings, dict(inputs))
+        if run.finished:
+            print(f"{folder} is already complete", file=sys.stderr)
+            yield run
+            return
+        try:
+            yield run
+        except Exception:
+            if not _contents(folder):  # Nothing to resume: leave no claim in a retry's way.
+                (folder / "run.json").unlink()
+                if created:
+                    shutil.rmtree(folder, ignore_errors=True)
+            raise
+        run.note(status="complete")
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name not in _BOOKKEEPING]
+
+
+def remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Run:
+    if (folder / "run.json").exists():
+        earlier = read_versioned(folder / "run.json")
+        if earlier["command"] != command:
+            raise UserError(f"{folder} is from `secot {earlier['command']}`; choose another folder")
+        difference = _difference(earlier, settings, inputs)
+        if not settings.overwrite:
+            if difference:
+                raise UserError(
+                    f"{folder} holds a run with {difference}; choose another folder, "
+                    "or add --overwrite"
+                )
+            return Run(folder, earlier)
+        for value in settings.model_dump(exclude={"out", "output_dir"}).values():
+            for path in value if isinstance(value, list) else [value]:
+                is_input = isinstance(path, Path | str) and path and Path(path).exists()
+                if is_input and Path(path).resolve().is_relative_to(folder.resolve()):
+                    raise UserError(f"--overwrite would delete the input {path}")
+        Run(folder, earlier).note(status="running", inputs={"replaced": "in part"})
+        remove(*_contents(folder))
+    run = Run(folder, {})
+    run.note(
+        format_version=FORMAT_VERSION,
+        command=command,
+        status="running",
+        settings=settings.model_dump(mode="json", by_alias=True),
+        inputs=inputs,
+        versions=_versions(),
+    )
+    return run
+
+
+def _difference(earlier: Row, settings: RunSettings, inputs: Row) -> str | None:
+    # Validating the stored settings fills in any that a later release has added.
+    then, now = type(settings).of(earlier["settings"]).decisive(), settings.decisive()
+    for key in then | now:
+        if then.get(key) != now.get(key):
+            return f"{key}={then.get(key)!r} (now {now.get(key)!r})"
+    for key in earlier["inputs"] | inputs:
+        if earlier["inputs"].get(key) != inputs.get(key):
+            return f"different {key}"
+    return None
+
+
+def _versions() -> dict[str, str]:
+    versions = {"secot": __version__, "python": sys.version.split()[0]}
+    for name in _LIBRARIES:
+        for distribution in metadata.distributions(name=name):
+            versions.setdefault(name, distribution.version)
+    return versions

@@ -1,0 +1,1 @@
+"""Search trees, and the algorithms that grow them."""

@@ -1,0 +1,1 @@
+"""Many runs from one file: their order, and their execution here or on Slurm."""

@@ -1,0 +1,87 @@
+"""Tasks by name, problems from files, and the one road from a completion to a verdict."""
+
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from secot.errors import UserError, one_line
+from secot.files import Row, file_hash, stable_hash
+from secot.tasks.base import MAX_ANSWER_CHARS, UNPARSABLE, Task, Verdict, user
+
+__all__ = ["Task", "Verdict", "grade", "load_task", "read_problems", "user"]
+
+BUILT_IN = {
+    "gridworld": "secot.tasks.gridworld.task:Gridworld",
+    "game24": "secot.tasks.game24:Game24",
+    "gsm8k": "secot.tasks.gsm8k:Gsm8k",
+    "prontoqa": "secot.tasks.prontoqa.task:ProntoQA",
+}
+
+
+def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task[Any]:
+    """A built-in task, or a user's own as `my_package.module:MyTask`."""
+    module, colon, attribute = BUILT_IN.get(name.lower(), name).partition(":")
+    if not colon or not module or module.startswith("."):
+        raise UserError(f"unknown task {name!r}; use {', '.join(BUILT_IN)} or module:Class")
+    if name.lower() not in BUILT_IN and "" not in sys.path:
+        sys.path.append("")
+    try:
+        cls = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise UserError(f"cannot load the task {name}: {one_line(error)}") from None
+    if not (isinstance(cls, type) and issubclass(cls, Task)):
+        raise UserError(f"{name} is not a subclass of secot.tasks.Task")
+    return cls(options)
+
+
+def recorded_task(recorded: str, named: str | None, source: object) -> str:
+    """The task that a file records. A file alone never makes us import a module."""
+    if named is None and recorded not in BUILT_IN:
+        raise UserError(f"{source} is for the task {recorded}; add --task {recorded} to import it")
+    return named or recorded
+
+
+def parse_problem(task: Task[Any], row: Any, where: str) -> Any:
+    if not isinstance(row, dict):
+        raise UserError(f"{where}: a problem must be a JSON object")
+    try:
+        return task.parse(row)
+    except KeyError as error:
+        raise UserError(f"{where}: the problem lacks the key {error}") from None
+    except (ValueError, TypeError, UserError) as error:
+        raise UserError(f"{where}: {one_line(error)}") from None
+
+
+def read_problems(task: Task[Any], path: Path) -> Iterator[tuple[Row, Any]]:
+    """Each row and its problem, from a public file or from one of our data sets."""
+    empty = True
+    for where, row in task.read(path):
+        empty = False
+        yield row, parse_problem(task, row.get("problem", row), where)
+    if empty:
+        raise UserError(f"{path} holds no problems")
+
+
+def content_key(task: Task[Any], problem: Any) -> int:
+    return stable_hash(task.content(problem))
+
+
+def grade(task: Task[Any], problem: Any, completion: str, cut_off: bool = False) -> Verdict:
+    """The verdict that data, reward and evaluation all use."""
+    if cut_off:
+        return Verdict("cut off", "the token budget ran out before the model stopped")
+    answer = task.find_answer(completion)
+    if answer is None:
+        return Verdict(UNPARSABLE, "there is no <answer> block")
+    if len(answer) > MAX_ANSWER_CHARS:
+        return Verdict(UNPARSABLE, f"the answer is over {MAX_ANSWER_CHARS:,} characters")
+    return task.check(problem, answer)
+
+
+def source_hashes(task: Task[Any]) -> dict[str, str]:
+    """Hashes of the files that a task's `source` option names, for `run.json`."""
+    source = Path(getattr(task.options, "source", None) or "\0")
+    files = sorted(source.glob("*.jsonl")) if source.is_dir() else [source]
+    return {f"source {path.name}": file_hash(path) for path in files if path.is_file()}

@@ -1,0 +1,1 @@
+"""Gridworld: find the shortest way from one corner to the other."""

@@ -1,0 +1,54 @@
+"""How a world is put into words: in full as in the paper, or compactly for a tiny model."""
+
+from collections.abc import Sequence
+
+from secot.tasks.base import Message
+from secot.tasks.gridworld.world import Cell, World, name_of
+
+_RULES = (
+    "You walk on a rectangular grid of (x, y) cells. The move up adds 1 to y, down takes 1 from y, "
+    "left takes 1 from x, and right adds 1 to x. You cannot enter a wall or leave the grid, and "
+    "you lose if you step into a pit.\n"
+    "Find a shortest way from your current cell to the goal. End with its moves, separated by "
+    "spaces, between <answer> and </answer>."
+)
+
+
+def full_prompt(world: World) -> list[Message]:
+    corner = (world.x + world.width - 1, world.y + world.height - 1)
+    instance = (
+        f"Grid is from {(world.x, world.y)} to {corner}. Goal: {world.goal}\n"
+        f"Current: {world.start}\n{_listed('pit', world.pits)} {_listed('wall', world.walls)}"
+    )
+    turns = (("user", _RULES), ("assistant", "OK"), ("user", instance))
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+def _listed(kind: str, cells: Sequence[Cell]) -> str:
+    if not cells:
+        return f"There is no {kind}."
+    *first, last = map(name_of, cells)
+    return f"The {kind} is at {', '.join([*first, f'and {last}']) if first else last}."
+
+
+def compact_prompt(world: World) -> str:
+    """One token per fact. The lines just outside the grid are named, so an edge is a look-up."""
+    return "".join(
+        [
+            *(f" #{name_of(cell)}" for cell in (*world.walls, *world.pits)),
+            *(f" #(x={x})" for x in (world.x - 1, world.x + world.width)),
+            *(f" #(y={y})" for y in (world.y - 1, world.y + world.height)),
+            f" from{name_of(world.start)} to{name_of(world.goal)}",
+        ]
+    )
+
+
+def vocabulary(extent: int, compact: bool) -> dict[str, tuple[str, ...]]:
+    """Each cell is one token, whose embedding is the sum of an x part and a y part."""
+    side = range(-1, extent + 1)
+    cells = {name_of((x, y)): (f"x={x}", f"y={y}") for x in side for y in side}
+    tokens: dict[str, tuple[str, ...]] = {name: ("cell", *parts) for name, parts in cells.items()}
+    if compact:
+        tokens |= {f" #{name}": ("blocked", *parts) for name, parts in cells.items()}
+        tokens |= {f" #({a}={n})": (f"{a} line", f"{a}={n}") for a in "xy" for n in side}
+    return tokens

@@ -1,0 +1,1 @@
+"""ProntoQA: deduce a property from a chain of rules."""

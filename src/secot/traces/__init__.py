@@ -1,0 +1,1 @@
+"""Search trees as text: one writer, one parser, and the audit."""

@@ -1,0 +1,1 @@
+"""SFT and GRPO on the trainers of TRL."""
