@@ -8,6 +8,10 @@ class UserError(Exception):
     """A mistake in a setting or an input. The message names the cause and, if it can, the fix."""
 
 
+class Interrupted(Exception):
+    """The work was saved and stopped on request. The same command goes on from there."""
+
+
 def require(package: str, extra: str) -> None:
     """Refuse to go on without an optional package."""
     if importlib.util.find_spec(package) is None:

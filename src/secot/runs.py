@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
@@ -42,6 +42,8 @@ class RunSettings(Settings):
 class Run:
     folder: Path
     record: Row
+    scratch: list[Path] = field(default_factory=list)
+    """What is needed only to resume. It goes once the run is marked complete."""
 
     @property
     def finished(self) -> bool:
@@ -113,6 +115,7 @@ def open_run(
                     shutil.rmtree(folder, ignore_errors=True)
             raise
         run.note(status="complete")
+        remove(*run.scratch)
 
 
 def _contents(folder: Path) -> list[Path]:

@@ -13,21 +13,25 @@ from joblib import Parallel, cpu_count, delayed
 from pydantic import Field, model_validator
 
 from secot.data.card import Example, Tally, refuse_leaks, write_card
+from secot.data.examples import as_turns, training_examples
 from secot.data.splits import check_count, split_problems
 from secot.decoding.bootstrap import Bootstrapper, BootstrapSettings
 from secot.errors import UserError
 from secot.files import Row, atomic, file_hash, read_json, stable_hash
 from secot.models.codec import Codec
-from secot.models.records import model_hash
+from secot.models.engine import open_engine
+from secot.models.records import model_hash, read_record
+from secot.models.remembering import RememberingEngine
 from secot.progress import progress
 from secot.runs import RunSettings, open_run
 from secot.search.tree import SearchTree
-from secot.tasks import content_key, grade, load_task, parse_problem, source_hashes
-from secot.tasks.base import Task
+from secot.tasks import content_key, grade, load_task, parse_problem, read_problems, source_hashes
+from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
 from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
 
 _CHUNK = 200
+_ANSWERS = ".answers.jsonl"
 
 
 class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
@@ -53,7 +57,7 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
     workers: int | None = Field(None, ge=1)
     """Processes (default: one per core). The output does not depend on it."""
 
-    incidental = frozenset({"workers", "problems", *BootstrapSettings.incidental})
+    incidental = frozenset({"workers", "problems", "proposer", *BootstrapSettings.speed_knobs})
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -65,6 +69,7 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
 
 
 class _Item(NamedTuple):
+    row: int
     id: str
     where: str
     problem: Any
@@ -99,8 +104,14 @@ def build_data(settings: DataSettings) -> Row:
         with ExitStack() as stack:
             bootstrapper = None
             if settings.proposer:
-                bootstrapper = stack.enter_context(
-                    Bootstrapper.open(settings, task, form, settings.seed, settings.out)
+                codec = Codec.load(settings.proposer, settings.trust_remote_code)
+                shots = _shots(settings, task)
+                engine = RememberingEngine(
+                    stack.enter_context(open_engine(settings.proposer, settings)),
+                    settings.out / _ANSWERS,
+                )
+                bootstrapper = Bootstrapper(
+                    engine, codec, task, form, settings, shots, settings.seed
                 )
             for split, size in sizes.items():
                 file = stack.enter_context(atomic(settings.out / f"{split}.jsonl"))
@@ -113,7 +124,24 @@ def build_data(settings: DataSettings) -> Row:
                 raise UserError(f"{settings.problems} holds no problems")
             refuse_leaks(tallies)
             facts["bootstrap"] = bootstrapper.statistics() if bootstrapper else None
+        if bootstrapper:
+            run.note(model_calls_in_last_attempt=engine.asked)
+        run.scratch.append(settings.out / _ANSWERS)
         return write_card(settings.out, facts, tallies)
+
+
+def _shots(settings: DataSettings, task: Task[Any]) -> list[Message]:
+    """Worked examples that show a proposer the format, unless secot has trained it on that."""
+    assert settings.proposer
+    if read_record(settings.proposer):
+        return []
+    # These examples only shape the wrong branches of gold traces, so they need not be held out.
+    if settings.problems:
+        problems = [problem for _, problem in islice(read_problems(task, settings.problems), 2)]
+    else:
+        problems = training_examples(task, 2, settings.seed, ())
+    form = TraceFormat(trace="cot", direction=settings.resolve(task).way).resolve(task)
+    return as_turns(task, problems, form)
 
 
 def _split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
@@ -171,9 +199,10 @@ def _worker_state(settings_json: str) -> tuple[DataSettings, Task[Any]]:
 def _items(settings: DataSettings, task: Task[Any], split: str, chunk: Any) -> list[_Item]:
     if isinstance(chunk, range):
         drawn = zip(chunk, split_problems(task, split, settings.seed, chunk), strict=True)
-        return [_Item(f"{split}-{i}", f"{split} row {i + 1}", *pair) for i, pair in drawn]
+        return [_Item(i, f"{split}-{i}", f"{split} row {i + 1}", *pair) for i, pair in drawn]
     return [
         _Item(
+            index,
             str(row.get("id", f"{split}-{index}")),
             where,
             parse_problem(task, row.get("problem", row), where),
@@ -195,7 +224,7 @@ def _chunk_examples(
         raise UserError(NEEDS_PROPOSER)
     trees = search([item.problem for item in items]) if search else None
     examples = []
-    for index, (name, where, problem, sizes_passed) in enumerate(items):
+    for index, (row_number, name, where, problem, sizes_passed) in enumerate(items):
         try:
             tree = trees[index] if trees else gold_tree(task, problem, form)
         except UserError as error:
@@ -204,7 +233,9 @@ def _chunk_examples(
         if failure := grade(task, problem, completion).failure:
             raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
         if split == "train":
-            prompt = task.training_prompt(problem, Random(stable_hash(settings.seed, name)))
+            prompt = task.training_prompt(
+                problem, row_number, Random(stable_hash(settings.seed, name))
+            )
         else:
             prompt = task.prompt(problem)
         row = {
@@ -229,3 +260,8 @@ def _chunk_examples(
 @lru_cache(maxsize=1)
 def _codec(model: str) -> Codec:
     return Codec.load(model).with_markers()
+
+
+def print_card(card: Row) -> None:
+    for name, split in card["splits"].items():
+        print(f"{name}: {split['count']:,} rows")

@@ -20,7 +20,7 @@ _SIZES_TO_TRY = 200
 
 
 def side_of(split: str) -> str:
-    return split if split in ("train", "validation") else "test"
+    return next((side for side in ("train", "validation") if split.startswith(side)), "test")
 
 
 def _owner(key: int) -> str:

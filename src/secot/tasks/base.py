@@ -55,6 +55,11 @@ class Task(ABC, Generic[P]):
     search_width: ClassVar[int | None] = None
     """A cap on branches and frontier, where the whole search is too long to write."""
 
+    reward: ClassVar[Literal["likelihood", "confidence"]] = "likelihood"
+    """What RAP combines with a step's usefulness, when it orders proposed branches."""
+    reversible: ClassVar[bool] = False
+    """Whether every move can be undone, so that a policy has a spectral gap."""
+
     axes: ClassVar[tuple[str, ...]] = ()
     """The one or two features along which test problems outgrow training problems."""
 
@@ -112,7 +117,7 @@ class Task(ABC, Generic[P]):
     @abstractmethod
     def prompt(self, problem: P) -> list[Message]: ...
 
-    def training_prompt(self, problem: P, random: Random) -> list[Message]:
+    def training_prompt(self, problem: P, row: int, random: Random) -> list[Message]:
         """The prompt with the augmentations that `augmentations` declares."""
         return self.prompt(problem)
 

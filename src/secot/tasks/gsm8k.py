@@ -50,6 +50,7 @@ class Options(Settings):
 class Gsm8k(Task[Problem]):
     Options = Options
     state_style = "path"
+    reward = "confidence"
     axes = ("steps",)
 
     def parse(self, row: Row) -> Problem:

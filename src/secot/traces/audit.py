@@ -57,7 +57,10 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
     steps = parse_trace(completion)
     if not steps:
         return TraceFormat(trace="direct").resolve(task)
-    in_blocks = not steps[0].heading and [line.marker for line in steps[0].lines] in ([], [STEP_END])
+    in_blocks = not steps[0].heading and [line.marker for line in steps[0].lines] in (
+        [],
+        [STEP_END],
+    )
     steps = parse_trace(completion, in_blocks)
     searching = [step for step in steps if step.heading != BACKTRACK]
     first = {(line.action, line.state) for step in steps[: 1 + in_blocks] for line in step.lines}

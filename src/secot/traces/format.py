@@ -72,5 +72,7 @@ class TraceFormat(Settings):
             "backtrack": "backtrack" if self.backtrack else "no backtrack",
             "search_width": f"width {self.search_width}",
         }
-        changed = [str(w) for key, w in words.items() if getattr(self, key) != getattr(default, key)]
+        changed = [
+            str(w) for key, w in words.items() if getattr(self, key) != getattr(default, key)
+        ]
         return " ".join([self.trace, *changed])

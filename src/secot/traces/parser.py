@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from secot.tasks.base import StateStyle
 from secot.traces.format import BACKTRACK, STEP_END, THINK
 
 _MARKER = re.compile(r"\[SEP[1-4]\]")
@@ -56,6 +57,13 @@ def parse_trace(completion: str, in_blocks: bool = False) -> list[Step]:
         steps[-1].closed = marker[0] == STEP_END
         steps[-1].end = at = marker.end()
     return steps
+
+
+def state_after(line: Line, state: str, style: StateStyle) -> str:
+    """The state that a line claims to lead to. No rule of the task is asked."""
+    if style == "path":
+        return f"{state}\n{line.action}" if state else line.action
+    return line.state or line.action
 
 
 def split_blocks(completion: str) -> list[tuple[str, str]]:

@@ -39,11 +39,17 @@ class Options(Settings):
     prompt: Literal["full", "compact"] = "full"
     decoys: int = Field(0, ge=0)
     """Training prompts also list up to this many obstacles outside the grid."""
+    decoy_lines: int = Field(0, ge=0)
+    """Compact training prompts also name up to this many lines per axis beyond the boundary."""
+    decoys_from: int = Field(0, ge=0)
+    """The first training row with decoys. A model learns to look cells up sooner without them."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if max(self.train_size, self.test_size) > self.extent:
             raise ValueError(f"train_size and test_size must not exceed extent ({self.extent})")
+        if self.decoy_lines and self.prompt != "compact":
+            raise ValueError("decoy_lines needs the compact prompt")
         return self
 
 
@@ -52,6 +58,7 @@ class Gridworld(Task[World]):
     state_noun = "cell"
     directions = ("backward", "forward")
     backtracks = True
+    reversible = True
     axes = ("width", "height")
 
     def parse(self, row: Row) -> World:
@@ -106,11 +113,12 @@ class Gridworld(Task[World]):
 
     def prompt(self, problem: World) -> list[Message]:
         if self.options.prompt == "compact":
-            return user(wording.compact_prompt(problem))
+            return user(wording.compact_prompt(problem, wording.boundary(problem)))
         return wording.full_prompt(problem)
 
-    def training_prompt(self, problem: World, random: Random) -> list[Message]:
-        if not self.options.decoys:
+    def training_prompt(self, problem: World, row: int, random: Random) -> list[Message]:
+        """Decoys change no answer. They let distant coordinates meet in a small world."""
+        if not self.augmentations() or row < self.options.decoys_from:
             return self.prompt(problem)
         side = range(self.options.extent)
         count = int(self.options.decoys * random.random() ** 2)
@@ -120,11 +128,25 @@ class Gridworld(Task[World]):
         walls, pits = [*problem.walls, *decoys[cut:]], [*problem.pits, *decoys[:cut]]
         random.shuffle(walls)
         random.shuffle(pits)
-        return self.prompt(replace(problem, walls=tuple(walls), pits=tuple(pits)))
+        crowded = replace(problem, walls=tuple(walls), pits=tuple(pits))
+        if not self.options.decoy_lines:
+            return self.prompt(crowded)
+        lines = wording.boundary(problem)
+        for axis, (low, high) in lines.items():
+            count = random.randint(0, self.options.decoy_lines)
+            extra = {random.randint(-1, self.options.extent) for _ in range(count)}
+            lines[axis] += sorted(line for line in extra if not low <= line <= high)
+            random.shuffle(lines[axis])
+        return user(wording.compact_prompt(crowded, lines))
 
     def augmentations(self) -> list[str]:
-        decoys = f"prompts list up to {self.options.decoys} more obstacles, all outside the grid"
-        return [decoys] if self.options.decoys else []
+        counts = {"obstacles": self.options.decoys, "lines per axis": self.options.decoy_lines}
+        return [
+            f"from row {self.options.decoys_from}, training prompts list up to {count} more "
+            f"{kind}, all outside the grid"
+            for kind, count in counts.items()
+            if count
+        ]
 
     def vocabulary(self) -> dict[str, tuple[str, ...]]:
         return wording.vocabulary(self.options.extent, self.options.prompt == "compact")

@@ -31,13 +31,17 @@ def _listed(kind: str, cells: Sequence[Cell]) -> str:
     return f"The {kind} is at {', '.join([*first, f'and {last}']) if first else last}."
 
 
-def compact_prompt(world: World) -> str:
-    """One token per fact. The lines just outside the grid are named, so an edge is a look-up."""
+def boundary(world: World) -> dict[str, list[int]]:
+    """The lines just outside the grid. Naming them makes an edge a look-up, as a wall is."""
+    return {"x": [world.x - 1, world.x + world.width], "y": [world.y - 1, world.y + world.height]}
+
+
+def compact_prompt(world: World, lines: dict[str, list[int]]) -> str:
+    """One token per fact."""
     return "".join(
         [
             *(f" #{name_of(cell)}" for cell in (*world.walls, *world.pits)),
-            *(f" #(x={x})" for x in (world.x - 1, world.x + world.width)),
-            *(f" #(y={y})" for y in (world.y - 1, world.y + world.height)),
+            *(f" #({axis}={line})" for axis in lines for line in lines[axis]),
             f" from{name_of(world.start)} to{name_of(world.goal)}",
         ]
     )

@@ -95,7 +95,9 @@ class Theory:
         if match := re.fullmatch(rf"(?:Every|Each) ({_WORDS}?) is (not )?({_WORDS})\.", sentence):
             return Claim(match[1], True), _claim(match[2], match[3])
         if match := re.fullmatch(rf"({_WORDS}?) are (not )?({_WORDS})\.", sentence):
-            subject, phrase = (self._singulars.get(p.lower()) or _singular(p) for p in match.group(1, 3))
+            subject, phrase = (
+                self._singulars.get(p.lower()) or _singular(p) for p in match.group(1, 3)
+            )
             is_kind = phrase != match[3] or match[3].lower() in self._singulars
             return Claim(subject, True), Claim(phrase, is_kind, not match[2])
         return None

@@ -76,7 +76,9 @@ class ProntoQA(Task[Problem]):
         return super().split_sizes() | {self.hardest()[0]: 200}
 
     def draw(self, split: str, random: Random) -> Iterator[Problem]:
-        most = self.options.train_hops if split in ("train", "validation") else self.options.test_hops
+        most = (
+            self.options.train_hops if split in ("train", "validation") else self.options.test_hops
+        )
         hops = most if split == self.hardest()[0] else random.randint(1, most)
         while True:
             yield self.parse(random_problem(hops, random))
@@ -99,7 +101,9 @@ class ProntoQA(Task[Problem]):
             return Verdict(UNPARSABLE, "the answer is neither true nor false")
         return Verdict() if label == problem.label else Verdict("wrong label")
 
-    def other_scores(self, problem: Problem, answer: str, actions: Sequence[str]) -> dict[str, bool]:
+    def other_scores(
+        self, problem: Problem, answer: str, actions: Sequence[str]
+    ) -> dict[str, bool]:
         return {"proof": _label(answer) == problem.label and problem.theory.proves(actions)}
 
     def vote(self, answer: str) -> str:

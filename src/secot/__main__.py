@@ -1,0 +1,3 @@
+from secot.cli import main
+
+main()

@@ -1,0 +1,158 @@
+"""Algorithm 2 of the SES paper: a model proposes the branches beside each gold step.
+
+Branches are ordered by the rewards of RAP (Hao et al. 2023). RAP's answer confidence resamples a
+sub-question's answer; a step here holds its own answer, so we take the share of samples that mean
+the same. The gold branch is kept whatever its reward, and by default it is written where its reward
+puts it, since a gold branch that always came first would let a model ignore the search.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from secot.decoding.driver import Search, drive, together
+from secot.decoding.stepper import Path, Stepper
+from secot.files import Row, stable_hash
+from secot.models.codec import Codec, Ids
+from secot.models.engine import Engine, EngineSettings
+from secot.search.breadth_first import mark_pruned
+from secot.search.tree import Branch, Expansion, SearchTree, Space
+from secot.tasks.base import Message, Task
+from secot.traces.format import TraceFormat
+
+_QUESTION = "Is the last step useful for solving the problem? Reply with Yes or No."
+
+
+class BootstrapSettings(EngineSettings):
+    proposer: str | None = None
+    """A model that proposes the branches beside the gold step (Algorithm 2)."""
+    branches: int = Field(4, ge=2)
+    """Branches per state, the gold one included."""
+    beam: int = Field(2, ge=1)
+    """States expanded at each depth, the gold one included."""
+    temperature: float = Field(0.8, gt=0)
+    step_tokens: int = Field(96, ge=1)
+    """A proposal that is not finished after this many tokens is counted as malformed."""
+    order: Literal["reward", "gold-first"] = "reward"
+
+
+class Bootstrapper:
+    def __init__(
+        self,
+        engine: Engine,
+        codec: Codec,
+        task: Task[Any],
+        form: TraceFormat,
+        settings: BootstrapSettings,
+        examples: Sequence[Message],
+        seed: int,
+    ) -> None:
+        self.engine, self.task, self.form, self.settings = engine, task, form, settings
+        self.stepper = Stepper(codec, task, form, settings.temperature, settings.step_tokens)
+        self.examples, self.seed = examples, seed
+        self.tally: Counter[str] = Counter()
+        self.gold_places: Counter[int] = Counter()
+
+    def trees(self, problems: Sequence[Any]) -> list[SearchTree]:
+        return [tree for tree, _ in drive(self.engine, [self.search(p) for p in problems])]
+
+    def search(self, problem: Any) -> Search[SearchTree]:
+        messages = self.task.prompt(problem)
+        prompt = self.stepper.codec.prompt_ids([*self.examples, *messages])
+        seed = stable_hash(self.seed, messages)
+        space = self.task.space(problem, self.form.way)
+        gold: Path = tuple(self.task.gold(problem, self.form.way))
+        root = space.root if space else ""
+        frontier: list[Path] = [()]
+        steps = []
+        for depth in range(1, len(gold) + 1):
+            target = gold[:depth]
+            found = yield from together(
+                [self._expand(messages, prompt, space, path, target, seed) for path in frontier]
+            )
+            step = [
+                Expansion(path[-1].state if path else root, [child[-1] for child in children])
+                for path, children in zip(frontier, found, strict=True)
+            ]
+            rewards = {child: reward for children in found for child, reward in children.items()}
+            self.tally.update(steps=1, branches=len(rewards))
+            self.gold_places[list(rewards).index(target) + 1] += 1
+            ranked = self._ranked(rewards, target)
+            kept = {target[-1].state: target}
+            for path in ranked:
+                if path[-1].status == "live" and len(kept) < self.settings.beam:
+                    kept.setdefault(path[-1].state, path)
+            frontier = [path for path in ranked if path in kept.values()]
+            steps.append(mark_pruned(step, list(kept) if depth < len(gold) else []))
+        return SearchTree(root, steps, gold)
+
+    def _expand(
+        self,
+        messages: Sequence[Message],
+        prompt: Ids,
+        space: Space | None,
+        path: Path,
+        target: Path,
+        seed: int,
+    ) -> Search[dict[Path, float]]:
+        """The children of one state with their rewards, in the order of writing."""
+        meaning, on_gold = self.task.meaning, path == target[:-1]
+        samples = self.settings.branches - on_gold
+        proposed, counts = yield from self.stepper.propose(prompt, path, samples, seed)
+        children = {meaning(b.action): self._settle(b, space, path) for b in proposed}
+        if on_gold:
+            children[meaning(target[-1].action)] = target[-1]
+        self.tally.update(
+            proposals=samples,
+            malformed=samples - counts.total(),
+            duplicates=counts.total() + on_gold - len(children),
+        )
+        paths = [(*path, branch) for branch in children.values()]
+        judged = self.stepper.judge(messages, paths, _QUESTION, ("Yes", "No"))
+        if self.task.reward == "confidence":
+            shares = [
+                (counts[key] + (child == target)) / self.settings.branches
+                for key, child in zip(children, paths, strict=True)
+            ]
+            useful = yield from judged
+            rewards = [math.sqrt(u[0] * share) for u, share in zip(useful, shares, strict=True)]
+        else:
+            both: list[Search[Any]] = [judged, self.stepper.likelihoods(prompt, paths)]
+            useful, steps = yield from together(both)
+            rewards = [s + math.log(u[0] + 1e-300) for u, s in zip(useful, steps, strict=True)]
+        by_path = dict(zip(paths, rewards, strict=True))
+        return {child: by_path[child] for child in self._ranked(by_path, target)}
+
+    def _settle(self, branch: Branch, space: Space | None, path: Path) -> Branch:
+        """A proposal as the rules see it. Only the gold path may end the search."""
+        if space is not None:
+            moves = space.moves(path[-1].state if path else space.root)
+            meaning = self.task.meaning(branch.action)
+            legal = (move for move in moves if self.task.meaning(move.action) == meaning)
+            branch = next(legal, branch._replace(status="dead"))
+        elif self.task.step_mistake(branch.action).failure:
+            branch = branch._replace(status="dead")
+        return branch._replace(status="pruned") if branch.status == "goal" else branch
+
+    def _ranked(self, rewards: dict[Path, float], target: Path) -> list[Path]:
+        gold_first = self.settings.order == "gold-first"
+        # Rounding keeps the order the same when batches, and so the last digits, differ.
+        return sorted(
+            rewards,
+            key=lambda p: (gold_first and p != target, -round(rewards[p], 3), stable_hash(p)),
+        )
+
+    def statistics(self) -> Row:
+        steps, proposals = max(self.tally["steps"], 1), max(self.tally["proposals"], 1)
+        places = sorted(self.gold_places.items())
+        return {
+            "proposer": self.settings.proposer,
+            "proposals": self.tally["proposals"],
+            "branches_per_step": round(self.tally["branches"] / steps, 3),
+            "duplicate_share": round(self.tally["duplicates"] / proposals, 3),
+            "malformed_share": round(self.tally["malformed"] / proposals, 3),
+            "gold_position": {str(place): round(count / steps, 3) for place, count in places},
+        }

@@ -1,0 +1,76 @@
+"""The driver: all searches advance together, and each round is one batch for the engine."""
+
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from secot.models.engine import Engine, Query, Request
+
+T = TypeVar("T")
+
+Search = Generator[Sequence[Request | Query], list[Any], T]
+"""It yields jobs, and is sent ids for each `Request` and `Scores` for each `Query`."""
+
+
+@dataclass
+class Cost:
+    calls: int = 0
+    prompt_tokens: int = 0
+    """Summed over calls, whether or not a cache spared the work."""
+    completion_tokens: int = 0
+    seconds: float = 0
+    """The search's share of each batch's wall time, by tokens produced or scored."""
+
+
+def drive(engine: Engine, searches: Sequence[Search[T]]) -> list[tuple[T, Cost]]:
+    per_token = Cost()
+    everything = together([_metered(search, per_token) for search in searches])
+    answers: Any = None
+    while True:
+        try:
+            jobs = everything.send(answers)
+        except StopIteration as stop:
+            return stop.value
+        start = time.perf_counter()
+        replies = iter(engine.generate([job for job in jobs if isinstance(job, Request)]))
+        scores = iter(engine.score([job for job in jobs if isinstance(job, Query)]))
+        answers = [next(replies if isinstance(job, Request) else scores) for job in jobs]
+        per_token.seconds = (time.perf_counter() - start) / max(_work(jobs, answers), 1)
+
+
+def _work(jobs: Sequence[Request | Query], answers: Sequence[Any]) -> int:
+    pairs = zip(jobs, answers, strict=True)
+    return sum(len(answer if isinstance(job, Request) else job[1]) for job, answer in pairs)
+
+
+def _metered(search: Search[T], per_token: Cost) -> Search[tuple[T, Cost]]:
+    cost = Cost()
+    answers: Any = None
+    while True:
+        try:
+            jobs = search.send(answers)
+        except StopIteration as stop:
+            return stop.value, cost
+        answers = yield jobs
+        cost.calls += len(jobs)
+        cost.seconds += per_token.seconds * _work(jobs, answers)
+        for job, answer in zip(jobs, answers, strict=True):
+            cost.prompt_tokens += len(job[0]) + len(job[1])
+            cost.completion_tokens += len(answer) if isinstance(job, Request) else 0
+
+
+def together(searches: Sequence[Search[T]]) -> Search[list[T]]:
+    """Several searches as one, so that their jobs share each round."""
+    results: dict[int, T] = {}
+    inboxes: dict[int, Any] = dict.fromkeys(range(len(searches)))
+    while inboxes:
+        asked = {}
+        for index, inbox in inboxes.items():
+            try:
+                asked[index] = searches[index].send(inbox)
+            except StopIteration as stop:
+                results[index] = stop.value
+        answers = iter((yield [job for batch in asked.values() for job in batch]) if asked else [])
+        inboxes = {index: [next(answers) for _ in batch] for index, batch in asked.items()}
+    return [results[index] for index in range(len(searches))]

@@ -1,0 +1,56 @@
+"""Tree mode: each state is expanded by a call that sees the prompt and that state alone.
+
+The decoder keeps the queue, drops states that it has seen, and spells the answer from the branch
+that the model ends in [SEP4]. It is never given the problem. The root, each state's successors,
+the dead ends and the goal are all the model's.
+"""
+
+from collections.abc import Callable, Sequence
+
+from secot.decoding.driver import Search
+from secot.decoding.greedy import Answer
+from secot.models.codec import Codec, Ids
+from secot.models.engine import Request
+from secot.tasks.base import StateStyle
+from secot.traces.format import END_THINK, LIVE, STEP_END, TERMINAL, THINK
+from secot.traces.parser import parse_trace, state_after
+from secot.traces.writer import answer_block, block_header
+
+
+def decode_tree(
+    codec: Codec,
+    prompt: Ids,
+    style: StateStyle,
+    spell_answer: Callable[[Sequence[str]], str],
+    max_tokens: int,
+    block_tokens: int,
+) -> Search[Answer]:
+    stop = (*codec.encode_short(STEP_END), *codec.stop_ids)
+    [ids] = yield [Request(prompt, codec.encode_short(THINK), min(block_tokens, max_tokens), stop)]
+    root = codec.decode(ids).removesuffix(STEP_END)
+    blocks, spent = [root + STEP_END], len(ids)
+    paths: dict[str, tuple[str, ...]] = {root: ()}
+    frontier, solution = [root], None
+    while frontier and not solution and spent < max_tokens:
+        room = min(block_tokens, max_tokens - spent)
+        affordable = (max_tokens - spent) // room
+        states, frontier = frontier[:affordable], frontier[affordable:]
+        headers = [block_header(state) for state in states]
+        bodies = yield [Request(prompt, codec.encode_short(h), room, stop) for h in headers]
+        for state, header, ids in zip(states, headers, bodies, strict=True):
+            spent += max(len(ids), 1)
+            blocks.append(header + codec.decode(ids).removesuffix(STEP_END) + STEP_END)
+            for step in parse_trace("\n" + blocks[-1], in_blocks=True):
+                for line in step.lines:
+                    following = state_after(line, state, style)
+                    if line.marker == TERMINAL:
+                        solution = solution or (*paths[state], line.action)
+                    elif line.marker == LIVE and following not in paths:
+                        paths[following] = (*paths[state], line.action)
+                        frontier.append(following)
+            if solution:
+                break
+    if not solution and spent >= max_tokens:
+        return Answer(THINK + "\n".join(blocks), True, spent)
+    answer = answer_block(spell_answer(solution) if solution else "")
+    return Answer(THINK + "\n".join(blocks) + END_THINK + answer, False, spent)

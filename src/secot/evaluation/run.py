@@ -1,0 +1,206 @@
+"""`secot eval`: a model answers problems by one method, and every answer is graded and kept."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from secot.decoding.driver import Search, drive
+from secot.decoding.greedy import Answer, DraftRecord, answer_of, greedy_with_draft, sample
+from secot.decoding.stepper import Stepper
+from secot.decoding.thoughts import ThoughtSettings, tree_of_thoughts
+from secot.decoding.tree import decode_tree
+from secot.errors import UserError
+from secot.evaluation.samples import Item, describe_task, graded_row, print_summary, summarise
+from secot.evaluation.subject import Subject, SubjectSettings
+from secot.files import Journal, Row, read_json, stable_hash, write_json, write_rows
+from secot.models.engine import Engine, Request, open_engine
+from secot.models.records import training_keys
+from secot.runs import open_run
+from secot.tasks import content_key, grade
+from secot.traces.writer import gold_completion
+
+__all__ = ["EvalSettings", "evaluate", "print_summary"]
+
+_TRIAL_PROBLEMS = 8
+_METRICS = {
+    "single": "success of one answer",
+    "pass@k": "success of the first of {samples} samples",
+    "self-consistency": "success of the majority of {samples} samples",
+    "tot": "success of the one best path",
+}
+
+
+class EvalSettings(SubjectSettings):
+    """Evaluate a model."""
+
+    method: Literal["single", "self-consistency", "pass@k", "tot"] = "single"
+    """One answer, the majority of several, the chance that any of k is right, or Tree of Thoughts."""
+    samples: int = Field(8, ge=1, le=4096)
+    """Per problem, for self-consistency and pass@k."""
+    temperature: float | None = Field(None, ge=0, le=100)
+    """By default a single answer is greedy, and the other methods sample at 0.8."""
+    max_new_tokens: int | None = Field(None, ge=1)
+    """The budget of one answer (default: 16,384, and 200,000 over all blocks in tree mode)."""
+    block_tokens: int = Field(1024, ge=1)
+    """The budget of one expansion, in tree mode."""
+    tot: ThoughtSettings = ThoughtSettings()
+    """Settings of Tree of Thoughts, as in --tot.breadth 3."""
+    draft: bool = True
+    """Speed greedy decoding up by checking the solver's trace. The text stays the model's own."""
+    chunk: int = Field(512, ge=1)
+    """Problems between saves."""
+
+    incidental = SubjectSettings.incidental | {"draft", "chunk"}
+
+    @property
+    def heat(self) -> float:
+        default = 0 if self.method == "single" else 0.8
+        return default if self.temperature is None else self.temperature
+
+    @model_validator(mode="after")
+    def _samples_differ(self) -> Self:
+        if self.method != "single" and not self.heat:
+            raise ValueError(f"{self.method} needs a temperature above 0")
+        return self
+
+
+class Evaluator:
+    def __init__(self, settings: EvalSettings, subject: Subject, engine: Engine) -> None:
+        self.settings, self.subject, self.engine = settings, subject, engine
+        self.task, self.codec, self.form = subject.task, subject.codec, subject.form
+        self.budget = _budget(settings, subject)
+        self.proposed = bool(subject.record.get("proposed"))
+        self.drafts = DraftRecord()
+        self.trained_on = training_keys(settings.model) if subject.record else set()
+
+    @property
+    def _drafting(self) -> bool:
+        """Only a model that has learned our traces can be expected to write one."""
+        greedy = self.settings.method == "single" and not self.settings.heat
+        known = self.subject.record.get("format") and not self.proposed and not self.form.in_blocks
+        return bool(self.settings.draft and greedy and known and self.drafts.pays)
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        step_tokens = self.settings.tot.step_tokens
+        return Stepper(self.codec, self.task, self.form, self.settings.heat, step_tokens)
+
+    def rows(self, items: Sequence[Item]) -> list[Row]:
+        results = drive(self.engine, [self._answers(n, item) for n, item in enumerate(items)])
+        return [
+            self._row(item, answers, asdict(cost))
+            for item, (answers, cost) in zip(items, results, strict=True)
+        ]
+
+    def _answers(self, place: int, item: Item) -> Search[list[Answer]]:
+        settings, codec = self.settings, self.codec
+        prompt = self.subject.prompt_ids(item.problem)
+        if len(prompt) >= self.engine.context:
+            raise UserError(
+                f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
+                f"holds {self.engine.context:,}"
+            )
+        seed = stable_hash(settings.seed, item.id, prompt)
+        if self.form.in_blocks:
+            spell = partial(self.task.read_answer, direction=self.form.way)
+            style, block = self.task.state_style, settings.block_tokens
+            return [(yield from decode_tree(codec, prompt, style, spell, self.budget, block))]
+        if settings.method == "tot":
+            value = "likelihood" if self.subject.record.get("from_scratch") else "judge"
+            tot = settings.tot.model_copy(update={"value": settings.tot.value or value})
+            messages = self.task.prompt(item.problem)
+            search = tree_of_thoughts(self._stepper, messages, prompt, tot, self.budget, seed)
+            return [(yield from search)]
+        request = Request(prompt, (), self.budget, codec.stop_ids, settings.heat)
+        if self._drafting and not self.drafts.checked and place >= _TRIAL_PROBLEMS:
+            yield []  # Wait for a round, while the first few show whether drafts pay.
+        if self._drafting:
+            draft = codec.completion_ids(gold_completion(self.task, item.problem, self.form))
+            room = self.engine.context - len(prompt) - 1
+            ids = yield from greedy_with_draft(request, draft[:room], self.drafts)
+            return [answer_of(codec, ids)]
+        count = 1 if settings.method == "single" else settings.samples
+        seeds = (stable_hash(seed, n) for n in range(count))
+        return (yield from sample(codec, [request._replace(seed=seed) for seed in seeds]))
+
+    def _row(self, item: Item, answers: list[Answer], cost: Row) -> Row:
+        method, chosen = self.settings.method, answers[0]
+        if method == "self-consistency":
+            found = [(a, self.task.find_answer(a.text)) for a in answers if not a.cut_off]
+            ballots = [(answer, self.task.vote(text)) for answer, text in found if text]
+            votes = Counter(vote for _, vote in ballots)
+            chosen = max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else chosen
+        # Without a record, the format of a model's text is whatever the audit makes of it.
+        form = self.form if self.subject.record.get("format") or method == "tot" else None
+        row = graded_row(self.task, item, chosen.text, chosen.cut_off, form, self.proposed) | cost
+        if method == "single" and not self.form.in_blocks:  # A draft changes no count.
+            prompt_tokens = len(self.subject.prompt_ids(item.problem))
+            row |= {"calls": 1, "prompt_tokens": prompt_tokens, "completion_tokens": chosen.tokens}
+        if method in ("self-consistency", "pass@k"):
+            verdicts = (grade(self.task, item.problem, a.text, a.cut_off) for a in answers)
+            row["attempts"] = [
+                {"completion": a.text, "correct": not verdict.failure, "failure": verdict.failure}
+                for a, verdict in zip(answers, verdicts, strict=True)
+            ]
+        return row | {"seen_in_training": content_key(self.task, item.problem) in self.trained_on}
+
+
+def _budget(settings: EvalSettings, subject: Subject) -> int:
+    return settings.max_new_tokens or (200_000 if subject.form.in_blocks else 16_384)
+
+
+def evaluate(settings: EvalSettings) -> Row:
+    """Write `samples.jsonl` and `summary.json`, and return the summary."""
+    subject = Subject.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
+    trained = (subject.record.get("format") or {}).get("trace")
+    if subject.form.in_blocks and (trained != "se-cot-tree" or settings.heat or subject.shots):
+        raise UserError("tree mode decodes greedily, without shots, from a se-cot-tree checkpoint")
+    if settings.method == "tot" and (subject.form.trace != "cot" or trained not in (None, "cot")):
+        raise UserError("tot proposes steps in the cot format; use a cot or a pretrained model")
+    with open_run(settings.out, "eval", settings, subject.inputs) as run:
+        if run.finished:
+            return dict(read_json(settings.out / "summary.json"))
+        journal = Journal(settings.out / ".journal.jsonl")
+        with open_engine(settings.model, settings) as engine:
+            evaluator = Evaluator(settings, subject, engine)
+            rows = journal.complete(subject.items, evaluator.rows, settings.chunk, "eval")
+        record = subject.record
+        facts = {
+            "name": settings.name,
+            "method": _method_label(settings, subject),
+            **describe_task(subject.task_name, subject.task, record.get("training_range")),
+            "metric": _METRICS[settings.method].format(samples=settings.samples),
+            "max_new_tokens": evaluator.budget,
+            "model": settings.model,
+            "seeds": [record.get("seed"), settings.seed],
+            "format": subject.form.model_dump() if trained else None,
+            "proposed": evaluator.proposed,
+            "validation": record.get("validation", []),
+            "decoding": {
+                "engine": engine.name,
+                "context": engine.context,
+                "temperature": settings.heat,
+                "top_p": 1,
+                "repetition_penalty": 1,
+                "stop_ids": list(subject.codec.stop_ids),
+                "shots": subject.shots,
+                "draft": asdict(evaluator.drafts),
+            },
+        }
+        summary = summarise(rows, facts)
+        write_rows(settings.out / "samples.jsonl", rows)
+        write_json(settings.out / "summary.json", summary)
+        run.scratch.append(journal.path)
+        return summary
+
+
+def _method_label(settings: EvalSettings, subject: Subject) -> str:
+    words = [subject.record.get("method")]
+    if subject.shots or not subject.record:
+        words.append(f"{subject.shots}-shot")
+    words.append(settings.method if settings.method != "single" else None)
+    return ", ".join(filter(None, words))

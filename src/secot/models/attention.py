@@ -1,0 +1,90 @@
+"""Attention whose shape we choose, for stock transformers models.
+
+A forward pass that is given `layout=...` hands each layer's queries, keys and values to that
+layout. Without one, the model attends as under `sdpa`.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, AutoModelForCausalLM
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+from transformers.utils import logging
+
+from secot.errors import UserError, one_line
+
+ATTENTION = "secot"
+
+
+class Layout(ABC):
+    layers_seen = 0
+
+    @abstractmethod
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
+        """All tensors are [batch, heads, tokens, head size]."""
+
+    def forward(self, model: Any, ids: Tensor, positions: Tensor, **options: Any) -> Any:
+        self.layers_seen = 0
+        # transformers builds no mask of its own when it is handed one with four dimensions.
+        unused = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=ids.device)
+        output = model(
+            input_ids=ids,
+            position_ids=positions,
+            attention_mask=unused,
+            use_cache=False,
+            layout=self,
+            **options,
+        )
+        if not self.layers_seen:
+            raise UserError("this architecture does not use transformers' attention interface")
+        return output
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    layout: Layout | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if layout is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    layout.layers_seen += 1
+    # Under autocast, the rotation leaves queries and keys wider than values.
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    output = layout.attend(module.layer_idx, query, key, value, options.get("scaling"))
+    return output.transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register(ATTENTION, _attention)
+AttentionMaskInterface.register(ATTENTION, sdpa_mask)
+
+
+def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
+    logging.disable_progress_bar()
+    try:
+        loaded, report = AutoModelForCausalLM.from_pretrained(
+            model,
+            dtype=dtype,
+            attn_implementation=ATTENTION,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(f"cannot load the model {model}: {one_line(error)}") from None
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"the model {model} lacks {len(missing)} weights, such as {missing[0]}")
+    config = loaded.config
+    if (
+        set(getattr(config, "layer_types", None) or []) - {"full_attention"}
+        or getattr(config, "sliding_window", None)
+        or getattr(config, "attn_logit_softcapping", None)
+    ):
+        raise UserError(f"{model} has layers other than plain full attention; only vLLM can run it")
+    return loaded

@@ -1,0 +1,132 @@
+"""Many examples in one row, with no padding, and each prompt computed once.
+
+A family is a prompt with the branches that continue it: one completion, the blocks of a tree-mode
+trace, the rollouts of a GRPO group, or the texts to be scored. Each branch sees its prompt and
+itself, at the positions that it would have alone.
+
+    row:        p1 p2 | p3 a1 a2 | p3 b1 | q1 q2 c1 c2
+    position:   0  1    2  3  4    2  3    0  1  2  3
+    target:     -  -    a1 a2 a3   b1 b2   -  c1 c2 c3
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
+
+from secot.models.attention import Layout
+
+IGNORED = -100
+SMALL_VOCABULARY = 8192
+_BUNDLE_TOKENS = 160
+
+
+class Continuation(NamedTuple):
+    ids: Any
+    given: int = 0
+    """Leading tokens that are written for the model, and so are not targets."""
+
+
+class Family(NamedTuple):
+    prompt: Any
+    branches: Sequence[Continuation]
+
+
+class _Span(NamedTuple):
+    length: int
+    trunk: int | None = None
+    """The span that holds the shared prompt, if this one is a bundle of branches."""
+    lengths: Sequence[int] = ()
+
+
+class Packing(Layout):
+    def __init__(self, families: Sequence[Family], device: Any = "cpu") -> None:
+        self.spans: list[_Span] = []
+        self._masks: dict[int, Tensor] = {}
+        ids, positions, targets = [], [], []
+        for prompt, branches in families:
+            shared = len(prompt) - 1
+            ids.append(prompt[:shared])
+            positions.append(np.arange(shared))
+            targets.append(np.full(shared, IGNORED))
+            for tokens, given in branches:
+                ids += [prompt[shared:], tokens[:-1]]
+                positions.append(np.arange(shared, shared + len(tokens)))
+                targets += [np.full(given, IGNORED), tokens[given:]]
+            self._add_spans(shared, [len(branch.ids) for branch in branches])
+        self.ids, self.positions, self.targets = (
+            torch.from_numpy(np.concatenate(parts, dtype=np.int64, casting="unsafe"))[None]
+            for parts in (ids, positions, targets)
+        )
+        self.places = (self.targets[0] != IGNORED).nonzero()[:, 0]
+        self.to(device)
+
+    def _add_spans(self, shared: int, lengths: list[int]) -> None:
+        if len(lengths) <= 1 or not shared:
+            self.spans += [_Span(shared + length) for length in lengths or [0]]
+            return
+        trunk = len(self.spans)
+        self.spans.append(_Span(shared))
+        self.spans += [_Span(sum(bundle), trunk, bundle) for bundle in _bundles(lengths)]
+
+    def to(self, device: Any, **_: Any) -> "Packing":
+        for name in ("ids", "positions", "targets", "places"):
+            setattr(self, name, getattr(self, name).to(device))
+        return self
+
+    def _mask(self, index: int, shared: int) -> Tensor:
+        """[bundle, prompt + bundle]: a token sees back to the start of its own branch."""
+        if index not in self._masks:
+            lengths = torch.tensor(self.spans[index].lengths, device=self.ids.device)
+            starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)[:, None]
+            keys = torch.arange(-shared, len(starts), device=self.ids.device)
+            self._masks[index] = (keys < 0) | ((keys >= starts) & (keys <= keys[shared:, None]))
+        return self._masks[index]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
+        if (group := query.shape[1] // key.shape[1]) > 1:
+            key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+        lengths = [span.length for span in self.spans]
+        queries, keys, values = (tensor.split(lengths, 2) for tensor in (query, key, value))
+        outputs = []
+        for index, (_, trunk, _) in enumerate(self.spans):
+            k, v, mask = keys[index], values[index], None
+            if trunk is not None:
+                k, v = torch.cat([keys[trunk], k], 2), torch.cat([values[trunk], v], 2)
+                mask = self._mask(index, lengths[trunk])
+            output = scaled_dot_product_attention(
+                queries[index], k, v, mask, is_causal=mask is None, scale=scale
+            )
+            outputs.append(output.transpose(1, 2))
+        return torch.cat(outputs, 1).transpose(1, 2)
+
+    def logprobs(
+        self, model: Any, vocabulary: int, temperature: float = 1, entropy: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Of every target in order, for a model inside a TRL trainer; and its entropy, if asked."""
+        if vocabulary > SMALL_VOCABULARY:
+            # TRL's head works in chunks, and already knows the trainer's temperature.
+            fused = self.forward(
+                model, self.ids, self.positions, fused_lm_head=True, shift_labels=self.targets
+            )
+            spread = fused.entropy[0, self.places] if entropy else None
+            return fused.log_probs[0, self.places], spread
+        logits = self.forward(model, self.ids, self.positions, logits_to_keep=self.places).logits
+        logits = logits.squeeze(0).float()
+        logits = logits if temperature == 1 else logits / temperature
+        spread = torch.special.entr(logits.detach().softmax(-1)).sum(-1) if entropy else None
+        return -cross_entropy(logits, self.targets[0, self.places], reduction="none"), spread
+
+
+def _bundles(lengths: list[int]) -> Iterator[list[int]]:
+    """Short branches share one attention call; their masked-out pairs cost less than a call."""
+    bundle: list[int] = []
+    for length in lengths:
+        if bundle and sum(bundle) + length > _BUNDLE_TOKENS:
+            yield bundle
+            bundle = []
+        bundle.append(length)
+    yield bundle

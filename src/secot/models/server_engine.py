@@ -1,0 +1,112 @@
+"""The engine for an OpenAI-compatible server with vLLM's extensions for token ids."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from secot.errors import UserError, one_line
+from secot.files import Row
+from secot.models.engine import Query, Request, Scores
+from secot.models.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
+
+_CONNECTIONS = 128
+
+
+class ServerEngine(VllmLike):
+    name = "server"
+
+    def __init__(self, url: str, model: str) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        key = os.environ.get("SECOT_API_KEY")
+        self.client = httpx.Client(
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=0),
+            trust_env=False,
+        )
+        served = self._call("GET", "models")["data"]
+        # Our tokenizer, and the name in the results, must be those of the model that answers.
+        names = {model, str(Path(model).resolve())}
+        found = next((m for m in served if {m["id"], m.get("root")} & names), None)
+        if found is None:
+            raise UserError(
+                f"{self.url} serves {', '.join(m['id'] for m in served)}, not {model}; "
+                f"start it with --served-model-name {model}"
+            )
+        self.served_name, self.context = found["id"], found.get("max_model_len") or 2**31
+
+    def _call(self, method: str, path: str, body: Row | None = None) -> Row:
+        try:
+            response = self.client.request(method, f"{self.url}/v1/{path}", json=body)
+            if response.is_error:
+                raise UserError(f"{self.url} answered {response.status_code}: {response.text:.300}")
+            return response.json()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise UserError(f"cannot use the server {self.url}: {one_line(error)}") from None
+
+    def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Row]:
+        fixed = {
+            "model": self.served_name,
+            "ignore_eos": True,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+        }
+        bodies = [{**fixed, "prompt": list(ids), **options} for ids, options in jobs]
+        with ThreadPoolExecutor(_CONNECTIONS) as pool:
+            answers = pool.map(lambda body: self._call("POST", "completions", body), bodies)
+            return [answer["choices"][0] for answer in answers]
+
+    def _generate(self, requests: Sequence[Request]) -> list[Sequence[int]]:
+        choices = self._run([(r.prompt + r.prefill, sampling_options(r)) for r in requests])
+        for request, choice in zip(requests, choices, strict=True):
+            tokens = choice.get("token_ids")
+            if not tokens:
+                raise UserError(f"{self.url} does not return token ids; use `vllm serve`")
+            if tokens[-1] not in request.stop and len(tokens) < request.max_tokens:
+                raise UserError(
+                    f"{self.url} cut a reply off at {len(tokens)} of {request.max_tokens} tokens; "
+                    "start it with --generation-config vllm"
+                )
+        return [choice["token_ids"] for choice in choices]
+
+    def _score_plain(self, queries: Sequence[Query]) -> list[Scores]:
+        options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
+        choices = self._run([(q.prompt + q.continuation, options) for q in queries])
+        return [
+            read_scores(
+                query,
+                [
+                    {int(token): entry["logprob"] for token, entry in place.items()}
+                    for place in choice["prompt_logprobs"][len(query.prompt) :]
+                ],
+            )
+            for query, choice in zip(queries, choices, strict=True)
+        ]
+
+    def _next_logprobs(self, queries: Sequence[Query]) -> list[float]:
+        if not self._applies_temperature:
+            raise UserError(
+                f"{self.url} reports log-probabilities at temperature 1 only; "
+                "start it with --logprobs-mode processed_logprobs"
+            )
+        return self._ask_next(queries)
+
+    def _ask_next(self, queries: Sequence[Query]) -> list[float]:
+        choices = self._run([(query.prompt, next_token_options(query)) for query in queries])
+        return [
+            choice["logprobs"]["top_logprobs"][0][f"token_id:{query.continuation[0]}"]
+            for query, choice in zip(queries, choices, strict=True)
+        ]
+
+    @cached_property
+    def _applies_temperature(self) -> bool:
+        cold, hot = self._ask_next([Query((1, 2), (3,), heat) for heat in (0.1, 2)])
+        return abs(cold - hot) > 0.1
+
+    def close(self) -> None:
+        self.client.close()

@@ -1,0 +1,69 @@
+"""What vLLM in process and vLLM behind a server have in common.
+
+vLLM reports a prompt's log-probabilities at temperature 1 only. For a token that it is about to
+sample, it reports them at the request's temperature. So each token becomes a request of its own,
+and the prefix cache keeps that cheap.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from secot.models.engine import Engine, Query, Request, Scores
+
+_TOKENS_AT_ONCE = 2048
+
+
+class VllmLike(Engine):
+    @abstractmethod
+    def _score_plain(self, queries: Sequence[Query]) -> Sequence[Scores]: ...
+
+    @abstractmethod
+    def _next_logprobs(self, queries: Sequence[Query]) -> Sequence[float]:
+        """For continuations of one token."""
+
+    def _score(self, queries: Sequence[Query]) -> list[Scores]:
+        singles = (
+            Query(q.prompt + q.continuation[:i], (token,), q.temperature)
+            for q in queries
+            if q.temperature != 1
+            for i, token in enumerate(q.continuation)
+        )
+        batches = iter(lambda: list(islice(singles, _TOKENS_AT_ONCE)), [])
+        tempered = (value for batch in batches for value in self._next_logprobs(batch))
+        return [
+            scores
+            if query.temperature == 1
+            else scores._replace(logprobs=list(islice(tempered, len(query.continuation))))
+            for query, scores in zip(queries, self._score_plain(queries), strict=True)
+        ]
+
+
+def sampling_options(request: Request) -> dict[str, Any]:
+    """Every option is spelt out, so that no default of a checkpoint or a server can apply."""
+    return {
+        "max_tokens": request.max_tokens,
+        "stop_token_ids": list(request.stop),
+        "temperature": request.temperature,
+        "seed": request.seed if request.temperature else None,
+        "top_p": 1.0,
+        "top_k": 0,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+    }
+
+
+def next_token_options(query: Query) -> dict[str, Any]:
+    options = sampling_options(Request(query.prompt, (), 1, (), query.temperature))
+    return {**options, "logprobs": 1, "logprob_token_ids": list(query.continuation)}
+
+
+def read_scores(query: Query, places: Sequence[dict[int, float]]) -> Scores:
+    """Each place holds the given token and the likeliest. A tie goes to the lower id, as argmax."""
+    return Scores(
+        [place[token] for place, token in zip(places, query.continuation, strict=True)],
+        [min((-logprob, token) for token, logprob in place.items())[1] for place in places],
+    )

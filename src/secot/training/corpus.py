@@ -1,0 +1,178 @@
+"""A data set as a trainer needs it: checked, tokenized once, and mapped from disk by every rank."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
+
+from secot.errors import UserError
+from secot.files import Row, file_hash, read_rows
+from secot.models.codec import Codec
+from secot.progress import progress
+from secot.runs import read_run, read_versioned
+from secot.tasks import content_key, load_task, parse_problem, read_problems, recorded_task
+from secot.tasks.base import Message, Task
+from secot.traces.format import TraceFormat
+from secot.traces.parser import split_blocks
+
+
+class Example(NamedTuple):
+    where: str
+    problem: Any
+    prompt: list[Message]
+    completion: str
+
+
+@dataclass(frozen=True)
+class Corpus:
+    folder: Path
+    card: Row
+    task: Task[Any]
+    form: TraceFormat
+
+    @classmethod
+    def open(cls, folder: Path, task: str | None) -> Self:
+        read_run(folder, "data")
+        card = read_versioned(folder / "card.json")
+        if "train" not in card["splits"]:
+            raise UserError(f"{folder} has no train split")
+        if task and task.lower() != card["task"].lower():
+            raise UserError(f"{folder} holds {card['task']} problems, not {task}")
+        loaded = load_task(recorded_task(card["task"], task, folder), card["task_options"])
+        return cls(folder, card, loaded, TraceFormat.of(card["format"]))
+
+    def hashes(self) -> dict[str, str]:
+        names = [
+            f"{split}.jsonl" for split in ("train", "validation") if split in self.card["splits"]
+        ]
+        return {name: file_hash(self.folder / name) for name in names}
+
+    def examples(self) -> Iterator[Example]:
+        for where, row in read_rows(self.folder / "train.jsonl"):
+            problem = parse_problem(self.task, row.get("problem"), where)
+            try:
+                yield Example(where, problem, row["prompt"], row["completion"][-1]["content"])
+            except (KeyError, IndexError, TypeError):
+                raise UserError(f"{where}: expected prompt and completion messages") from None
+
+    def problems(self, split: str) -> Iterator[Any]:
+        if split in self.card["splits"]:
+            yield from (
+                pair[1] for pair in read_problems(self.task, self.folder / f"{split}.jsonl")
+            )
+
+
+@dataclass
+class Coverage:
+    """Which problems a model was trained on."""
+
+    task: Task[Any]
+    keys: set[int] = field(default_factory=set)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def add(self, problem: Any) -> None:
+        self.keys.add(content_key(self.task, problem))
+        sizes = self.task.features(problem)
+        for axis in self.task.axes:
+            low, high = self.ranges.get(axis, (sizes[axis], sizes[axis]))
+            self.ranges[axis] = min(low, sizes[axis]), max(high, sizes[axis])
+
+    def refuse_overlap(self, problems: Sequence[Any], split: str) -> None:
+        for number, problem in enumerate(problems, 1):
+            if content_key(self.task, problem) in self.keys:
+                raise UserError(f"{split} row {number} is also a training problem")
+
+
+class Encoded(NamedTuple):
+    prompt: Sequence[int]
+    branches: Sequence[tuple[Sequence[int], int]]
+    """Each one's ids, and how many of them the decoder writes."""
+
+    @property
+    def length(self) -> int:
+        """Of the longest sequence that the model sees."""
+        return len(self.prompt) + max(len(ids) for ids, _ in self.branches)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.prompt) - 1 + sum(len(ids) for ids, _ in self.branches)
+
+
+def encode(codec: Codec, examples: Sequence[Example], in_blocks: bool) -> Iterator[Encoded]:
+    prompts = codec.encode_all([codec.prompt_text(example.prompt) for example in examples])
+    if not in_blocks:
+        completions = codec.encode_all([example.completion for example in examples])
+        for prompt, ids in zip(prompts, completions, strict=True):
+            yield Encoded(prompt, [((*ids, codec.terminator), 0)])
+        return
+    for prompt, example in zip(prompts, examples, strict=True):
+        blocks = [map(codec.encode_short, pair) for pair in split_blocks(example.completion)]
+        yield Encoded(prompt, [(header + body, len(header)) for header, body in blocks])
+
+
+@dataclass
+class Census:
+    """What tokenizing a corpus found."""
+
+    coverage: Coverage
+    tokens: list[int] = field(default_factory=list)
+    longest: int = 0
+    too_long: Counter[str] = field(default_factory=Counter)
+    """Rows over the limit, by the problem's size."""
+    first_too_long: str = ""
+
+
+def tokenize(corpus: Corpus, codec: Codec, limit: int, file: IO[bytes] | None = None) -> Census:
+    """Each row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
+    census, task = Census(Coverage(corpus.task)), corpus.task
+    examples = corpus.examples()
+    with progress("tokenize", corpus.card["splits"]["train"]["count"]) as bar:
+        while batch := list(islice(examples, 256)):
+            for example, row in zip(
+                batch, encode(codec, batch, corpus.form.in_blocks), strict=True
+            ):
+                census.longest = max(census.longest, row.length)
+                if row.length > limit:
+                    size = task.features(example.problem)
+                    census.too_long[", ".join(f"{a} {size[a]:g}" for a in task.axes)] += 1
+                    census.first_too_long = (
+                        census.first_too_long or f"{example.where} has {row.length:,} tokens"
+                    )
+                    continue
+                census.coverage.add(example.problem)
+                census.tokens.append(row.tokens)
+                if file:
+                    shape = [n for ids, given in row.branches for n in (len(ids), given)]
+                    ids = [token for branch, _ in row.branches for token in branch]
+                    flat = [len(row.prompt), len(row.branches), *shape, *row.prompt, *ids]
+                    file.write(np.array([len(flat), *flat], np.int32).tobytes())
+            bar.update(len(batch))
+    return census
+
+
+class TokenStore:
+    def __init__(self, path: Path) -> None:
+        self.data = np.asarray(np.memmap(path, np.int32, "r"))
+        self.starts = []
+        at = 0
+        while at < len(self.data):
+            self.starts.append(at + 1)
+            at += 1 + int(self.data[at])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: int) -> Encoded:
+        at = self.starts[index]
+        prompt_length, count = self.data[at : at + 2].tolist()
+        shape = self.data[at + 2 : at + 2 + 2 * count].reshape(-1, 2).tolist()
+        at += 2 + 2 * count + prompt_length
+        prompt, branches = self.data[at - prompt_length : at], []
+        for length, given in shape:
+            branches.append((self.data[at : at + length], given))
+            at += length
+        return Encoded(prompt, branches)  # type: ignore[arg-type]
