@@ -38,7 +38,7 @@ COMMANDS = {
     "probe": Command(
         "I_eff and reach of a model", "reach.probe", "ProbeSettings", "probe", "print_probe"
     ),
-    "mdp": Command("reach in the toy MDP, exactly", "reach.command", "MdpSettings", "run_mdp"),
+    "mdp": Command("reach in the toy MDP, exactly", "reporting.mdp", "MdpSettings", "run_mdp"),
     "study": Command("many runs and their report", "study.run", "StudySettings", "run_study"),
     "report": Command("a page, figures and tables", "reporting.page", "ReportSettings", "report"),
     "bench": Command("our speed beside a peer's", "bench.run", "BenchSettings", "bench"),

@@ -63,6 +63,9 @@ class Task(ABC, Generic[P]):
     axes: ClassVar[tuple[str, ...]] = ()
     """The one or two features along which test problems outgrow training problems."""
 
+    published: ClassVar[Mapping[str, float]] = {}
+    """The SES paper's success rates with Llama-3-8B. Reports show them apart from ours."""
+
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options: Any = self.Options.of(options or {}, "task_options")
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import combinations, combinations_with_replacement
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from secot.errors import UserError
 from secot.files import Row, open_text, stable_hash
@@ -41,6 +41,7 @@ class Game24(Task[Puzzle]):
     state_style = "hidden"
     search_width = 5
     axes = ("numbers",)
+    published: ClassVar = {"SE-CoT": 0.47, "ToT": 0.17}
 
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
         return _read_table(path) if path.suffix.lower() in (".csv", ".tsv") else super().read(path)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from secot.errors import UserError, one_line
 from secot.files import Row, read_rows, stable_hash
@@ -52,6 +52,7 @@ class Gsm8k(Task[Problem]):
     state_style = "path"
     reward = "confidence"
     axes = ("steps",)
+    published: ClassVar = {"GRPO": 0.85, "SE-CoT": 0.824, "direct": 0.819, "zero-shot": 0.598}
 
     def parse(self, row: Row) -> Problem:
         answer = str(row["answer"]) if type(row["answer"]) is int else text_field(row, "answer")

@@ -32,7 +32,7 @@ def run_job(
     settings: TrainingSettings,
     make_config: Callable[[], Any],
     hash_inputs: Callable[[], dict[str, str]],
-    prepare: Callable[[], Row],
+    prepare: Callable[[Any], Row],
     make_trainer: Callable[[Any], Any],
 ) -> Path:
     """`prepare` fills `work/` and returns the checkpoint's record."""
@@ -56,7 +56,7 @@ def run_job(
                 set_seed(settings.seed)
                 settings.work.mkdir(exist_ok=True)
                 try:
-                    write_json(record_path, prepare())
+                    write_json(record_path, prepare(config))
                 except UserError:
                     remove(settings.work)
                     raise

@@ -13,6 +13,7 @@ from secot.evaluation.run import EvalSettings, evaluate
 from secot.files import Row, read_json, write_json, write_rows
 from secot.models.records import RECORD, TRAINING_KEYS, read_record, training_keys
 from secot.models.tiny import TINY
+from secot.reach.plan import PLAN
 from secot.runs import FORMAT_VERSION, remove
 from secot.training.corpus import Coverage
 from secot.training.saving import snapshots
@@ -92,6 +93,8 @@ def select(folder: Path) -> None:
         else max(found)
     )
     export_step(best, folder, validation=curve)
+    if record.get("hard_problems") is not None:
+        shutil.copyfile(work / PLAN, folder / PLAN)
     write_rows(folder / "training_log.jsonl", trained["log"])
 
 

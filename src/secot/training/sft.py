@@ -114,6 +114,6 @@ def train_sft(settings: SftSettings) -> Path:
         settings,
         settings.config,
         hash_inputs,
-        lambda: sft_trainer.prepare(settings, corpus),
+        lambda _: sft_trainer.prepare(settings, corpus),
         lambda config: sft_trainer.build(settings, config),
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -60,6 +60,7 @@ class Gridworld(Task[World]):
     backtracks = True
     reversible = True
     axes = ("width", "height")
+    published: ClassVar = {"SE-CoT": 0.765, "CoT": 0.26, "ToT": 0.26, "direct": 0.19, "GRPO": 0.06}
 
     def parse(self, row: Row) -> World:
         nested = row.get("question")

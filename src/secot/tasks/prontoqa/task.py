@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -33,6 +34,7 @@ class ProntoQA(Task[Problem]):
     Options = Options
     state_style = "action"
     axes = ("hops",)
+    published: ClassVar = {"SE-CoT": 1.0, "ToT": 1.0, "zero-shot": 0.8}
 
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
         """The generator's JSON gives its test examples; the in-context ones are not problems."""

@@ -1,0 +1,105 @@
+"""Guidance: the first steps of the oracle's solution, in the format that the model writes."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from secot.decoding.greedy import answer_of
+from secot.models.codec import Codec, Ids
+from secot.search.tree import Branch, SearchTree
+from secot.tasks import grade
+from secot.tasks.base import Message, Task
+from secot.traces.format import BACKTRACK, DEAD, THINK, TraceFormat
+from secot.traces.parser import parse_trace, state_after
+from secot.traces.writer import gold_tree, shows_state, write_steps
+
+Place = Literal["prompt", "reply"]
+"""A labelled partial solution in the prompt, as in POPE, or the start of the model's own reply."""
+
+_LABEL = "\n\nPartial solution:\n{}\n\nContinue from there, or start afresh, and give the answer."
+
+
+class Visit(NamedTuple):
+    step: int
+    end: int
+    """Where its line ends in the text."""
+    state: str
+
+
+class Guide:
+    def __init__(
+        self,
+        task: Task[Any],
+        problem: Any,
+        form: TraceFormat,
+        codec: Codec,
+        examples: Sequence[Message] = (),
+    ) -> None:
+        self.task, self.problem, self.codec, self.examples = task, problem, codec, examples
+        self.space = task.space(problem, form.way)
+        # Where a search cannot be written without a model, the gold chain stands in for it.
+        usable = form.trace == "cot" or (form.trace == "se-cot" and self.space is not None)
+        self.form = form if usable else TraceFormat(trace="cot").resolve(task)
+
+    @cached_property
+    def tree(self) -> SearchTree:
+        return gold_tree(self.task, self.problem, self.form)
+
+    @cached_property
+    def steps(self) -> list[str]:
+        """All but the last, which would give the answer away."""
+        return self.written(self.tree)[: max(1, len(self.tree.path) - 1)]
+
+    def written(self, tree: SearchTree) -> list[str]:
+        return write_steps(self.task, tree, self.form)
+
+    def text(self, count: int) -> str:
+        return THINK + "\n".join(self.steps[:count]) if count else ""
+
+    @cached_property
+    def prompt(self) -> Ids:
+        return self.codec.prompt_ids([*self.examples, *self.task.prompt(self.problem)])
+
+    def start(self, count: int, place: Place) -> tuple[Ids, str]:
+        """The prompt, and the text that the reply begins with, under `count` steps of guidance."""
+        if place == "reply" or not count:
+            return self.prompt, self.text(count)
+        *earlier, last = self.task.prompt(self.problem)
+        last = {**last, "content": last["content"] + _LABEL.format("\n".join(self.steps[:count]))}
+        return self.codec.prompt_ids([*self.examples, *earlier, last]), ""
+
+    def solves(self, begun: str, ids: Ids) -> bool:
+        text, cut_off, _ = answer_of(self.codec, ids, before=begun)
+        return grade(self.task, self.problem, text, cut_off).failure is None
+
+    def visits(self, text: str) -> Iterator[Visit]:
+        """The states that a text arrives at. Where there are rules, only by legal moves."""
+        root = self.space.root if self.space else ""
+        frontier, seen = [root], {root}
+        for number, step in enumerate(parse_trace(text), 1):
+            if step.heading == BACKTRACK:
+                return
+            legal = [b for state in frontier for b in self.space.moves(state)] if self.space else []
+            arrived = []
+            for line in step.lines:
+                if self.space:
+                    states = [b.state for b in legal if b.status != "dead" and self._is(line, b)]
+                else:
+                    sound = line.marker != DEAD and not self.task.step_mistake(line.action).failure
+                    states = [state_after(line, root, self.task.state_style)] * sound
+                arrived += states
+                yield from (Visit(number, line.end, s) for s in states if s not in seen)
+                seen.update(states)
+            frontier = list(dict.fromkeys(arrived))
+
+    def _is(self, line: Any, branch: Branch) -> bool:
+        same = self.task.meaning(line.action) == self.task.meaning(branch.action)
+        return same and (not shows_state(self.task, self.form) or line.state == branch.state)
+
+    def level(self, state: str, radius: float) -> int:
+        """The furthest guided state that `state` matches; the endpoint counts within `radius`."""
+        path = self.tree.path[: len(self.steps)]
+        if self.task.state_distance(state, path[-1].state) <= radius:
+            return len(path)
+        matches = (n for n, b in enumerate(path, 1) if not self.task.state_distance(state, b.state))
+        return max(matches, default=0)

@@ -1,0 +1,76 @@
+"""Measured reach: how often rollouts visit the guided endpoint, from each curriculum stage."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from secot.decoding.driver import Search
+from secot.evaluation.statistics import rate
+from secot.files import Row, stable_hash
+from secot.models.codec import Ids
+from secot.models.engine import Request
+from secot.reach.guidance import Guide, Visit
+from secot.reach.splitting import split
+
+
+@dataclass(frozen=True)
+class Walker:
+    guide: Guide
+    radius: float
+    max_tokens: int
+    """For a whole reply, the guidance included."""
+    horizon: int | None
+    """Steps that a rollout may take after its guidance, for a visit to count."""
+
+    def _request(self, begun: Ids, temperature: float, seed: int) -> Request:
+        budget = self.max_tokens - len(begun)
+        return Request(self.guide.prompt, begun, budget, self.guide.codec.stop_ids, temperature, seed)
+
+    def _first(self, ids: Ids, level: int, given: int = 0) -> Visit | None:
+        for visit in self.guide.visits(self.guide.codec.decode(ids)):
+            if self.horizon is not None and visit.step - given > self.horizon:
+                break
+            if self.guide.level(visit.state, self.radius) >= level:
+                return visit
+        return None
+
+    def stage(self, given: int, rollouts: int, temperature: float, seed: int) -> Search[Row]:
+        guide, text = self.guide, self.guide.text(given)
+        begun = guide.codec.encode(text)
+        seeds = (stable_hash(seed, given, temperature, n) for n in range(rollouts))
+        replies = yield [self._request(begun, temperature, seed) for seed in seeds]
+        judged = {
+            ids: (self._first(begun + ids, len(guide.steps), given), guide.solves(text, ids))
+            for ids in set(replies)
+        }
+        hits = [visit for ids in replies if (visit := judged[ids][0])]
+        return {
+            "guidance_steps": given,
+            "temperature": temperature,
+            "hit": rate(len(hits), rollouts),
+            "solved": rate(sum(judged[ids][1] for ids in replies), rollouts),
+            "cut_off": sum(not ids or ids[-1] not in guide.codec.stop_ids for ids in replies),
+            "hit_steps": sorted(max(visit.step - given, 0) for visit in hits),
+        }
+
+    def rare(self, effort: int, repeats: int, temperature: float, seed: int) -> Search[Row]:
+        """The unguided hit probability by splitting, with one level for each guided state."""
+        decode = self.guide.codec.decode
+
+        def advance(points: Sequence[Ids], level: int, seed: int) -> Search[list[Ids]]:
+            arrived = {point for point in set(points) if self._first(point, level)}
+            behind = [point for point in points if point not in arrived]
+            seeds = (stable_hash(seed, n) for n in range(len(behind)))
+            replies = yield [
+                self._request(point, temperature, s) for point, s in zip(behind, seeds, strict=True)
+            ]
+            reached = [point for point in points if point in arrived]
+            for point, reply in zip(behind, replies, strict=True):
+                ids = point + reply
+                if visit := self._first(ids, level):
+                    lengths = range(len(ids))
+                    cut = bisect_left(lengths, visit.end, key=lambda n: len(decode(ids[:n])))
+                    reached.append(ids[:cut])
+            return reached
+
+        return split((), advance, len(self.guide.steps), effort, repeats, seed)

@@ -1,0 +1,163 @@
+"""`secot grpo`: GRPO with the task's checker as the reward, and guidance where nothing succeeds."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from secot.data.splits import check_count, side_of, split_problems
+from secot.errors import UserError, require
+from secot.files import Row, file_hash, read_rows
+from secot.models.records import model_hash, read_record
+from secot.reach.guidance import Place
+from secot.reach.plan import PLAN
+from secot.tasks import load_task, parse_problem, recorded_task, source_hashes
+from secot.traces.format import TraceFormat
+from secot.training.corpus import Corpus
+from secot.training.settings import TrainingSettings
+
+TRAINER_DEFAULTS = {
+    "loss_type": "grpo",
+    "beta": 0.04,
+    "use_bias_correction_kl": False,
+    "learning_rate": 1e-6,
+    "lr_scheduler_type": "constant",
+    "num_train_epochs": 1,
+    "num_generations": 8,
+    "per_device_train_batch_size": 8,
+    "temperature": 0.8,
+    "max_completion_length": 2048,
+    "disable_dropout": True,
+    "vllm_mode": "colocate",
+    "vllm_server_host": "127.0.0.1",
+    # A ratio over a whole sequence drifts from 1 with its length, and would mask long traces out.
+    "vllm_importance_sampling_mode": "token_truncate",
+}
+"""Shao et al.'s loss, with POPE's sampling and learning rate."""
+
+
+class GrpoSettings(TrainingSettings):
+    """Train with GRPO. Every setting of TRL's GRPOConfig is also a flag."""
+
+    dataset_name: Path | None = None
+    """A folder written by `secot data`. Without it or a plan, problems are drawn."""
+    plan: Path | None = None
+    """The folder or the plan.jsonl of `secot probe`: the problems, and each one's guidance."""
+    count: int | None = Field(None, ge=1)
+    """Use this many training problems (default: all)."""
+    task_options: dict[str, Any] = Field(default={})
+    """Changes to the options that the checkpoint or the data set records."""
+    guidance: Literal["none", "pope", "curriculum"] = "none"
+    """For hard problems: guided and unguided copies, or guidance that shortens stage by stage."""
+    guidance_place: Place = "prompt"
+    """prompt labels it as a partial solution. reply suits a model that cannot read such a label."""
+    only_hard: bool = False
+    """Leave out the problems that are already in reach."""
+    hard_rollouts: int = Field(128, ge=1)
+    """Without a plan, a problem is hard if this many unguided rollouts all fail."""
+    no_signal_steps: int = Field(50, ge=0)
+    """Stop if no group's rewards differ in this many first steps; 0 never stops."""
+    vllm_args: dict[str, Any] = Field(default={})
+    """More arguments for colocated vLLM."""
+
+    incidental = TrainingSettings.incidental | {
+        *("dataset_name", "plan", "vllm_server_base_url", "vllm_server_port", "no_signal_steps")
+    }
+    fixed: ClassVar[dict[str, str]] = {
+        **TrainingSettings.fixed,
+        **dict.fromkeys(
+            ("top_p", "top_k", "min_p", "repetition_penalty", "generation_kwargs"),
+            "rollouts must come from the very policy that is trained; only temperature may change",
+        ),
+        "chat_template_kwargs": "prompts must be those of SFT and evaluation",
+    }
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.plan and self.dataset_name:
+            raise ValueError("a plan holds its own problems, so leave out dataset_name")
+        return self
+
+    def config(self) -> Any:
+        import torch
+        from trl import GRPOConfig
+
+        suits_vllm = torch.cuda.is_available() and bool(importlib.util.find_spec("vllm"))
+        config = self.trainer_config(GRPOConfig, **TRAINER_DEFAULTS, use_vllm=suits_vllm)
+        if config.temperature <= 0:
+            raise UserError("temperature must be above 0, or a group's rollouts are all alike")
+        if config.use_vllm:
+            require("vllm", "vllm")
+        return config
+
+
+class Problems:
+    """The task and the problems of one run, from a plan, a data set or the task itself."""
+
+    def __init__(self, settings: GrpoSettings) -> None:
+        self.settings = settings
+        self.base = read_record(settings.model_name_or_path)
+        self.corpus = settings.dataset_name and Corpus.open(settings.dataset_name, settings.task)
+        self.plan = settings.plan / PLAN if settings.plan and settings.plan.is_dir() else settings.plan
+        known = self.corpus.card if self.corpus else self.base
+        if not known and not settings.task:
+            raise UserError(f"{settings.model_name_or_path} was not trained by secot, so give --task")
+        self.name = recorded_task(known.get("task", ""), settings.task, settings.model_name_or_path)
+        if self.base.get("task", "").lower() != self.name.lower():
+            self.base = {}
+        # The model's own prompt wins over the data set's, since it knows no other.
+        known = self.base or (known if self.corpus else {})
+        self.task = load_task(self.name, known.get("task_options", {}) | settings.task_options)
+        self.form = TraceFormat.of(self.base.get("format") or {"trace": "cot"}).resolve(self.task)
+        if self.form.in_blocks:
+            raise UserError("GRPO trains one reply at a time, so it cannot start from tree mode")
+        if self.form.trace == "direct" and settings.guidance != "none":
+            raise UserError("a direct model writes no steps, so it can take no guidance")
+
+    def hashes(self) -> dict[str, str]:
+        hashes = self.corpus.hashes() if self.corpus else source_hashes(self.task)
+        hashes |= {"plan": file_hash(self.plan)} if self.plan else {}
+        return {"model": model_hash(self.settings.model_name_or_path), **hashes}
+
+    def _split(self, split: str, count: int | None) -> list[Any]:
+        if self.corpus:
+            return list(self.corpus.problems(split))[:count]
+        size = self.task.split_sizes().get(split, 0)
+        size = size if count is None else count if split == "train" else min(count, size)
+        check_count(self.task, split, size)
+        return [p for p, _ in split_problems(self.task, split, self.settings.seed, range(size))]
+
+    def validation(self) -> list[Any]:
+        return self._split("validation", self.settings.validation_count)
+
+    def training(self) -> list[tuple[Any, Row | None]]:
+        """Each problem, with its row of the plan if there is one."""
+        if not self.plan:
+            return [(problem, None) for problem in self._split("train", self.settings.count)]
+        rows: list[tuple[Any, Row | None]] = []
+        for where, row in read_rows(self.plan):
+            steps = [row.get("guidance_steps") or 0, *row.get("curriculum", [None])]
+            if "in_reach" not in row or any(type(n) is not int or n < 0 for n in steps):
+                raise UserError(f"{where}: expected a row of the plan that `secot probe` writes")
+            split = str(row.get("split", "train"))
+            if split in self.task.split_sizes() and side_of(split) != "train":
+                raise UserError(f"{where}: this problem is from the {split} split; probe train")
+            rows.append((parse_problem(self.task, row.get("problem"), where), row))
+        return rows[: self.settings.count]
+
+
+def train_grpo(settings: GrpoSettings) -> Path:
+    """Train, and return the folder of the exported checkpoint."""
+    problems = Problems(settings)
+    from secot.training import grpo_trainer
+    from secot.training.job import run_job
+
+    return run_job(
+        "grpo",
+        settings,
+        settings.config,
+        problems.hashes,
+        lambda config: grpo_trainer.prepare(problems, config),
+        lambda config: grpo_trainer.build(problems, config),
+    )
