@@ -40,7 +40,9 @@ COMMANDS = {
     ),
     "mdp": Command("reach in the toy MDP, exactly", "reporting.mdp", "MdpSettings", "run_mdp"),
     "study": Command("many runs and their report", "study.run", "StudySettings", "run_study"),
-    "report": Command("a page, figures and tables", "reporting.page", "ReportSettings", "report"),
+    "report": Command(
+        "a page, figures and tables", "reporting.page", "ReportSettings", "report", "print_findings"
+    ),
     "bench": Command("our speed beside a peer's", "bench.run", "BenchSettings", "bench"),
 }
 REQUEUE_STATUS = 75

@@ -32,10 +32,9 @@ class RunSettings(Settings):
     incidental: ClassVar[frozenset[str]] = frozenset()
     """Settings that may change between attempts: speed knobs, and paths whose content is hashed."""
 
-    def decisive(self) -> Row:
-        return self.model_dump(
-            mode="json", exclude={"overwrite", "out", "output_dir", *self.incidental}
-        )
+    def decisive(self, with_defaults: bool = True) -> Row:
+        passed_over = {"overwrite", "out", "output_dir", *self.incidental}
+        return self.model_dump(mode="json", exclude=passed_over, exclude_defaults=not with_defaults)
 
 
 @dataclass
@@ -77,8 +76,17 @@ def read_run(folder: Path, *commands: str) -> Row:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", timeout=0)
+def exclusive(folder: Path, command: str) -> Iterator[None]:
+    """Hold a folder that is new, empty, or from an earlier `command`."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; the output must be a folder")
+    if (folder / "run.json").exists():
+        if (earlier := read_versioned(folder / "run.json")["command"]) != command:
+            raise UserError(f"{folder} is from `secot {earlier}`; choose another folder")
+    elif folder.exists() and _contents(folder):
+        raise UserError(f"{folder} holds files that secot did not write; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0.5)  # `is_busy` holds it for an instant.
     try:
         lock.acquire()
     except Timeout:
@@ -94,13 +102,8 @@ def open_run(
     folder: Path, command: str, settings: RunSettings, inputs: Mapping[str, str]
 ) -> Iterator[Run]:
     """Claim `folder`, and mark it complete when the block ends without an error."""
-    if folder.is_file():
-        raise UserError(f"{folder} is a file; the output must be a folder")
     created = not folder.exists()
-    if not created and _contents(folder) and not (folder / "run.json").exists():
-        raise UserError(f"{folder} holds files that secot did not write; choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    with exclusive(folder):
+    with exclusive(folder, command):
         run = _claim(folder, command, settings, dict(inputs))
         if run.finished:
             print(f"{folder} is already complete", file=sys.stderr)
@@ -118,6 +121,16 @@ def open_run(
         remove(*run.scratch)
 
 
+def is_busy(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 def _contents(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name not in _BOOKKEEPING]
 
@@ -133,8 +146,6 @@ def remove(*paths: Path) -> None:
 def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Run:
     if (folder / "run.json").exists():
         earlier = read_versioned(folder / "run.json")
-        if earlier["command"] != command:
-            raise UserError(f"{folder} is from `secot {earlier['command']}`; choose another folder")
         difference = _difference(earlier, settings, inputs)
         if not settings.overwrite:
             if difference:
@@ -150,6 +161,10 @@ def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Ru
                     raise UserError(f"--overwrite would delete the input {path}")
         Run(folder, earlier).note(status="running", inputs={"replaced": "in part"})
         remove(*_contents(folder))
+    return begin_run(folder, command, settings, inputs)
+
+
+def begin_run(folder: Path, command: str, settings: Settings, inputs: Row) -> Run:
     run = Run(folder, {})
     run.note(
         format_version=FORMAT_VERSION,

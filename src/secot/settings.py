@@ -116,7 +116,8 @@ def _kinds(annotation: Any) -> set[Any]:
     """The outermost types that an annotation allows."""
     origin = typing.get_origin(annotation)
     if origin in (list, dict) or origin is None:
-        return {origin or annotation}
+        nested = isinstance(annotation, type) and not origin and issubclass(annotation, Settings)
+        return {dict if nested else origin or annotation}
     return {kind for argument in typing.get_args(annotation) for kind in _kinds(argument)}
 
 
@@ -128,7 +129,7 @@ def parse_arguments(cls: type[S], arguments: Sequence[str], prog: str) -> S:
     for name, field in cls.model_fields.items():
         kinds = _kinds(field.annotation)
         text = (field.description or "").replace("%", "%%")
-        if not field.is_required() and field.default not in (None, False, [], {}):
+        if not field.is_required() and field.default and dict not in kinds:
             text += f" (default: {field.default})"
         if name == cls.positional:
             parser.add_argument(name, nargs="*" if list in kinds else "?", help=text)

@@ -179,6 +179,7 @@ def evaluate(settings: EvalSettings) -> Row:
             "seeds": [record.get("seed"), settings.seed],
             "format": subject.form.model_dump() if trained else None,
             "proposed": evaluator.proposed,
+            "step": record.get("step"),
             "validation": record.get("validation", []),
             "decoding": {
                 "engine": engine.name,

@@ -85,6 +85,11 @@ class Codec:
     def completion_ids(self, text: str) -> Ids:
         return (*self.encode(text), self.terminator)
 
+    @property
+    def joins_line_breaks(self) -> bool:
+        """Whether a line break can be the start of a word's token, as in a tiny model's."""
+        return any(word[:1] == "\n" and word[1:2].isalnum() for word in self._spellings)
+
     @cached_property
     def _spellings(self) -> list[str]:
         every = [[i] for i in range(len(self.tokenizer))]

@@ -75,7 +75,9 @@ def fit(rows: Sequence[Row], threshold: float) -> Row | None:
         "points": len(table),
         "intercept": intercept,
         "slope": slope,
-        "threshold_nats": float(np.expm1(crossing)) if seen.min() <= crossing <= seen.max() else None,
+        "threshold_nats": float(np.expm1(crossing))
+        if seen.min() <= crossing <= seen.max()
+        else None,
         "predictors": {
             name: {
                 "held_out_loss": float(losses.mean()),

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from secot.errors import UserError
 from secot.files import Row
 
 INERTIA = 2.5
+MAX_CHAIN = 2000
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Mdp:
         far = min(self.dims, (distance + radius + horizon) // 2 + 1)
         if distance > far or horizon < distance - radius:
             return 0.0
+        if far - radius > MAX_CHAIN:
+            raise UserError(
+                f"the walk can reach more than {MAX_CHAIN:,} distances; lower dims or horizon"
+            )
         closer, stay, away = (chances[radius : far + 1] for chances in self.moves())
         step = np.diag(stay) + np.diag(closer[1:], -1) + np.diag(away[:-1], 1)
         step[-1, -1] += away[-1]

@@ -60,7 +60,9 @@ def probe_problem(settings: ProbeSettings, subject: Subject, item: Item) -> Sear
     parts: list[Search[Any]] = [
         surprisal(guide, heat),
         policy_gap(guide, heat),
-        together([walker.stage(given, settings.rollouts, heat, seed) for given in range(count + 1)]),
+        together(
+            [walker.stage(given, settings.rollouts, heat, seed) for given in range(count + 1)]
+        ),
         together([walker.stage(0, settings.rollouts, other, seed) for other in others]),
         together([surprisal(guide, other) for other in others]),
     ]

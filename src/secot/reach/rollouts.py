@@ -24,7 +24,9 @@ class Walker:
 
     def _request(self, begun: Ids, temperature: float, seed: int) -> Request:
         budget = self.max_tokens - len(begun)
-        return Request(self.guide.prompt, begun, budget, self.guide.codec.stop_ids, temperature, seed)
+        return Request(
+            self.guide.prompt, begun, budget, self.guide.codec.stop_ids, temperature, seed
+        )
 
     def _first(self, ids: Ids, level: int, given: int = 0) -> Visit | None:
         for visit in self.guide.visits(self.guide.codec.decode(ids)):

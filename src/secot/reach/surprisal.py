@@ -40,7 +40,9 @@ def surprisal(guide: Guide, temperature: float) -> Search[Row]:
     if guide.space and not guide.form.searches:
         path = tuple(guide.tree.path)
         odds = yield from _policies(guide, [path[:n] for n in range(count)], temperature, True)
-        legal = [-math.log(max(o[step.action], 1e-300)) for o, step in zip(odds, path, strict=False)]
+        legal = [
+            -math.log(max(o[step.action], 1e-300)) for o, step in zip(odds, path, strict=False)
+        ]
     return {
         "i_eff": sum(nats),
         "i_eff_per_token": sum(nats) / len(nats),

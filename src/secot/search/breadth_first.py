@@ -9,17 +9,22 @@ from secot.search.tree import Branch, Expansion, SearchTree, Space
 MAX_STATES = 1_000_000
 
 
-def breadth_first(space: Space, root: str | None = None) -> SearchTree | None:
-    """Search until an expansion reaches the goal; None if there is no way there."""
+def breadth_first(
+    space: Space, root: str | None = None, depth_first: bool = False
+) -> SearchTree | None:
+    """Search until an expansion reaches the goal; None if there is no way there.
+
+    With `depth_first`, a step is one expansion, of the state that was listed last.
+    """
     root = space.root if root is None else root
     came_from: dict[str, tuple[str, Branch] | None] = {root: None}
     frontier = [root]
+    following: list[str] = []
     steps: list[list[Expansion]] = []
     while frontier:
         if len(came_from) > MAX_STATES:
             raise UserError(f"the search passes the limit of {MAX_STATES:,} states")
         steps.append([])
-        following = []
         for state in frontier:
             branches, goal = [], None
             for branch in space.moves(state):
@@ -39,7 +44,8 @@ def breadth_first(space: Space, root: str | None = None) -> SearchTree | None:
                     state, branch = link
                     path.append(branch)
                 return SearchTree(root, steps, path[::-1])
-        frontier = following
+        cut = -1 if depth_first else 0
+        frontier, following = following[cut:], following[:cut]
     return None
 
 

@@ -12,7 +12,7 @@ from secot.search.breadth_first import breadth_first
 from secot.search.tree import Branch, Expansion, Space
 from secot.tasks.base import UNPARSABLE, Task, Verdict
 from secot.traces.format import BACKTRACK, DEAD, STEP_END, TERMINAL, TraceFormat
-from secot.traces.parser import Line, Step, parse_trace
+from secot.traces.parser import Line, Step, parse_trace, plain_steps
 from secot.traces.writer import gold_tree, marker_of, retrace, shows_state
 
 
@@ -39,7 +39,8 @@ def audit(
     form = form or guess_format(task, problem, completion)
     steps = parse_trace(completion, form.in_blocks) if form.trace != "direct" else []
     reader = _Audit(task, problem, form, verdict, "</think>" not in completion)
-    if steps and (mistake := next(reader.mistakes(steps, proposed), None)):
+    read = steps or ([] if reader.space else plain_steps(completion))
+    if read and (mistake := next(reader.mistakes(read, proposed), None)):
         return mistake
     if verdict.failure is None:
         return None
@@ -74,7 +75,7 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
         trace="se-cot-tree" if in_blocks else "se-cot" if branches else "cot",
         direction=max(task.directions, key=fit),
         marked=in_blocks or (branches and DEAD in completion),
-        backtrack=len(searching) < len(steps),
+        backtrack=not in_blocks and len(searching) < len(steps),
     ).resolve(task)
 
 

@@ -27,6 +27,9 @@ class TraceFormat(Settings):
     search_width: int | None = Field(None, ge=1)
     """Keep at most this many branches per state and states per depth. Game of 24 keeps 5."""
 
+    depth_first: bool = False
+    """One expansion to a step, newest state first. It suits problems with only one solution."""
+
     @property
     def searches(self) -> bool:
         return self.trace in ("se-cot", "se-cot-tree")
@@ -46,6 +49,10 @@ class TraceFormat(Settings):
         for key, possible in (
             ("marked", self.searches),
             ("search_width", self.searches),
+            (
+                "depth_first",
+                self.trace == "se-cot" and not (self.search_width or task.search_width),
+            ),
             ("backtrack", self.trace in ("cot", "se-cot")),
         ):
             if getattr(self, key) and not possible:
@@ -61,6 +68,7 @@ class TraceFormat(Settings):
             marked=self.in_blocks or bool(self.marked),
             backtrack=backtracks if self.backtrack is None else self.backtrack,
             search_width=self.search_width or (task.search_width if self.searches else None),
+            depth_first=self.depth_first,
         )
 
     def label(self, task: Task[Any]) -> str:
@@ -69,6 +77,7 @@ class TraceFormat(Settings):
         words = {
             "direction": self.direction,
             "marked": "marked",
+            "depth_first": "depth first",
             "backtrack": "backtrack" if self.backtrack else "no backtrack",
             "search_width": f"width {self.search_width}",
         }

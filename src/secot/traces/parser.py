@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from secot.tasks.base import StateStyle
-from secot.traces.format import BACKTRACK, STEP_END, THINK
+from secot.traces.format import BACKTRACK, LIVE, STEP_END, THINK
 
 _MARKER = re.compile(r"\[SEP[1-4]\]")
 _HEADING = re.compile(rf"\s*(Step \d+|{BACKTRACK}):?[ \t\r]*\n")
@@ -57,6 +57,12 @@ def parse_trace(completion: str, in_blocks: bool = False) -> list[Step]:
         steps[-1].closed = marker[0] == STEP_END
         steps[-1].end = at = marker.end()
     return steps
+
+
+def plain_steps(completion: str) -> list[Step]:
+    """Text without markers, such as another model's, with each of its lines as a step."""
+    lines = (Line(m[0], None, LIVE, *m.span()) for m in re.finditer(r"\S.*", completion))
+    return [Step("", line.start, line.end, [line], closed=True) for line in lines]
 
 
 def state_after(line: Line, state: str, style: StateStyle) -> str:

@@ -46,7 +46,7 @@ def gold_tree(task: Task[Any], problem: Any, form: TraceFormat) -> SearchTree:
     if form.search_width:
         gold = task.gold(problem, form.way)
         return narrow_search(space, gold, form.search_width, every_branch=form.in_blocks)
-    tree = breadth_first(space)
+    tree = breadth_first(space, depth_first=form.depth_first)
     if tree is None:
         raise UserError("the problem has no solution")
     return tree

@@ -47,20 +47,15 @@ def check(check_settings: CheckSettings) -> Row:
     values = check_settings.model_extra or {}
     trainer = check_settings.trainer or ("grpo" if values.keys() & _GRPO_ONLY else "sft")
     settings = (GrpoSettings if trainer == "grpo" else SftSettings).of(values)
-    from trl import GRPOConfig, SFTConfig
-
-    from secot.training import grpo, sft
     from secot.training.selection import validation_settings
 
     validation_settings(settings, {}, Path(), Path())
-    module, config_class = (grpo, GRPOConfig) if trainer == "grpo" else (sft, SFTConfig)
-    options = {"gradient_accumulation_steps": 1, "max_steps": -1, **module.TRAINER_DEFAULTS}
-    options |= settings.trainer_options(config_class)
+    settings.check_trainer_options()
+    options = {"gradient_accumulation_steps": 1, "max_steps": -1, **settings.trainer_defaults}
+    options |= settings.trainer_options()
     per_device = options["per_device_train_batch_size"]
     batch = per_device * options["gradient_accumulation_steps"] * check_settings.gpus
     if isinstance(settings, SftSettings):
-        # The settings are for a GPU node, and this may be a login node.
-        settings.model_copy(update={"bf16": False, "tf32": None, "use_cpu": True}).config()
         codec, config, tokens, found = _sft_rows(settings)
         examples_per_step = batch
     else:
@@ -74,10 +69,14 @@ def check(check_settings: CheckSettings) -> Row:
         steps = math.ceil(options["num_train_epochs"] * math.ceil(len(tokens) / examples_per_step))
     supplied = codec.tokenizer.chat_template == PLAIN_TEMPLATE
     costs = _estimates(settings, check_settings, config, tokens, per_device, steps * batch, options)
-    nearest = next(p for p in (settings.output_dir, *settings.output_dir.resolve().parents) if p.exists())
+    nearest = next(
+        p for p in (settings.output_dir, *settings.output_dir.resolve().parents) if p.exists()
+    )
     free = shutil.disk_usage(nearest).free / GIB
     if costs["disk_gib"] > free and not (settings.output_dir / "run.json").exists():
-        raise UserError(f"the run needs about {costs['disk_gib']:g} GiB of disk; {nearest} has {free:.0f}")
+        raise UserError(
+            f"the run needs about {costs['disk_gib']:g} GiB of disk; {nearest} has {free:.0f}"
+        )
     return {
         "json": check_settings.as_json,
         "trainer": trainer,
@@ -128,7 +127,9 @@ def _grpo_rows(settings: GrpoSettings, budget: int) -> tuple[Codec, Any, list[in
     coverage.refuse_overlap(problems.validation(), "validation")
     limit = config.max_position_embeddings
     if max(tokens) > limit:
-        raise UserError(f"a prompt and max_completion_length take {max(tokens):,} of {limit:,} tokens")
+        raise UserError(
+            f"a prompt and max_completion_length take {max(tokens):,} of {limit:,} tokens"
+        )
     return codec, config, tokens, {"longest_tokens": max(tokens), "limit": limit}
 
 
@@ -146,12 +147,16 @@ def _estimates(
     from transformers import AutoModelForCausalLM
 
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=settings.trust_remote_code)
+        model = AutoModelForCausalLM.from_config(
+            config, trust_remote_code=settings.trust_remote_code
+        )
     total = sum(p.numel() for p in model.parameters())
     tables = total - sum(p.numel() for name, p in model.named_parameters() if ".layers." in name)
     trained, frozen = total, 0
     if settings.use_peft:
-        sides = (sum(p.shape) for n, p in model.named_parameters() if p.ndim == 2 and ".layers." in n)
+        sides = (
+            sum(p.shape) for n, p in model.named_parameters() if p.ndim == 2 and ".layers." in n
+        )
         new_rows = settings.lora_embeddings and isinstance(settings, SftSettings)
         trained = settings.lora_r * sum(sides) + tables * new_rows
         frozen = total * (2 if settings.frozen_dtype == "bfloat16" else 4)
@@ -177,7 +182,9 @@ def _estimates(
         "hours": float(f"{hours:.2g}"),
         "disk_gib": round(disk / GIB, 1),
         "assumes": f"{gpus} x {hardware.gpu_gib:g} GiB under {hardware.sharding}, at "
-        f"{_UTILISATION:.0%} of {hardware.gpu_tflops:g} TFLOPS" + "; rollouts come on top" * is_grpo,
+        f"{_UTILISATION:.0%} of {hardware.gpu_tflops:g} TFLOPS"
+        + "; rollouts come on top"
+        * is_grpo,
     }
 
 
@@ -188,4 +195,8 @@ def print_check(found: Row) -> None:
         return
     estimates = {f"estimated {key}": value for key, value in shown.pop("estimates").items()}
     for key, value in (shown | estimates).items():
-        print(f"{key.replace('_', ' '):30}{value:,}" if type(value) is int else f"{key.replace('_', ' '):30}{value}")
+        print(
+            f"{key.replace('_', ' '):30}{value:,}"
+            if type(value) is int
+            else f"{key.replace('_', ' '):30}{value}"
+        )

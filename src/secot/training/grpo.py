@@ -64,6 +64,8 @@ class GrpoSettings(TrainingSettings):
     incidental = TrainingSettings.incidental | {
         *("dataset_name", "plan", "vllm_server_base_url", "vllm_server_port", "no_signal_steps")
     }
+    config_class = "trl:GRPOConfig"
+    trainer_defaults = TRAINER_DEFAULTS
     fixed: ClassVar[dict[str, str]] = {
         **TrainingSettings.fixed,
         **dict.fromkeys(
@@ -81,10 +83,9 @@ class GrpoSettings(TrainingSettings):
 
     def config(self) -> Any:
         import torch
-        from trl import GRPOConfig
 
         suits_vllm = torch.cuda.is_available() and bool(importlib.util.find_spec("vllm"))
-        config = self.trainer_config(GRPOConfig, **TRAINER_DEFAULTS, use_vllm=suits_vllm)
+        config = self.trainer_config(use_vllm=suits_vllm)
         if config.temperature <= 0:
             raise UserError("temperature must be above 0, or a group's rollouts are all alike")
         if config.use_vllm:
@@ -99,10 +100,14 @@ class Problems:
         self.settings = settings
         self.base = read_record(settings.model_name_or_path)
         self.corpus = settings.dataset_name and Corpus.open(settings.dataset_name, settings.task)
-        self.plan = settings.plan / PLAN if settings.plan and settings.plan.is_dir() else settings.plan
+        self.plan = (
+            settings.plan / PLAN if settings.plan and settings.plan.is_dir() else settings.plan
+        )
         known = self.corpus.card if self.corpus else self.base
         if not known and not settings.task:
-            raise UserError(f"{settings.model_name_or_path} was not trained by secot, so give --task")
+            raise UserError(
+                f"{settings.model_name_or_path} was not trained by secot, so give --task"
+            )
         self.name = recorded_task(known.get("task", ""), settings.task, settings.model_name_or_path)
         if self.base.get("task", "").lower() != self.name.lower():
             self.base = {}

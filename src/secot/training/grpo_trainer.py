@@ -43,7 +43,9 @@ def prepare(problems: Problems, config: Any) -> Row:
     rows, coverage = [], Coverage(task)
     for guide, plan in zip(guides, plans, strict=True):
         if not plan["in_reach"] and not plan.get("guidance_steps"):
-            plan = plan_row(False, fallback_steps(len(guide.steps), stable_hash(guide.prompt)), False)
+            plan = plan_row(
+                False, fallback_steps(len(guide.steps), stable_hash(guide.prompt)), False
+            )
         if not (settings.only_hard and plan["in_reach"]):
             coverage.add(guide.problem)
             rows.append({**plan, "problem": task.dump(guide.problem)})
@@ -111,7 +113,9 @@ class GuidedGrpoTrainer(GRPOTrainer):
 
     def _guide(self, number: int) -> Guide:
         task = self.problems.task
-        return Guide(task, task.parse(self.plans[number]["problem"]), self.problems.form, self.codec)
+        return Guide(
+            task, task.parse(self.plans[number]["problem"]), self.problems.form, self.codec
+        )
 
     def _guidance_steps(self, key: str) -> int:
         number, guided = map(int, key.split())
@@ -126,7 +130,9 @@ class GuidedGrpoTrainer(GRPOTrainer):
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None]:
         starts = {key: self._start(key) for key in set(prompts)}
-        ids = {key: [*prompt, *self.codec.encode(begun)] for key, (_, prompt, begun) in starts.items()}
+        ids = {
+            key: [*prompt, *self.codec.encode(begun)] for key, (_, prompt, begun) in starts.items()
+        }
         return [ids[key] for key in prompts], None
 
     def correct(self, prompts: list[str], completion_ids: list[Any], **_: Any) -> list[float]:
@@ -219,7 +225,9 @@ def _pack(ids: Any, mask: Any, width: int) -> tuple[Packing, Any]:
     for number, (row, real) in enumerate(zip(ids.cpu().numpy(), mask.cpu().numpy(), strict=True)):
         completion = row[-width:][real[-width:]]
         # A rollout that is masked out whole keeps one token, which the loss then masks.
-        groups[tuple(row[:-width][real[:-width]])].append((number, completion if len(completion) else row[-width:][:1]))
+        groups[tuple(row[:-width][real[:-width]])].append(
+            (number, completion if len(completion) else row[-width:][:1])
+        )
     families = [Family(p, [Continuation(c) for _, c in members]) for p, members in groups.items()]
     places = [n * width + torch.arange(len(c)) for members in groups.values() for n, c in members]
     return Packing(families, ids.device), torch.cat(places).to(ids.device)

@@ -1,6 +1,7 @@
 """The settings that SFT and GRPO share. Any other key is the trainer's, by Hugging Face's name."""
 
 import dataclasses
+import pkgutil
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -58,6 +59,8 @@ class TrainingSettings(RunSettings):
             *("gradient_checkpointing", "activation_offloading", "ddp_timeout"),
         }
     )
+    config_class: ClassVar[str]
+    trainer_defaults: ClassVar[Row]
     fixed: ClassVar[dict[str, str]] = {
         **dict.fromkeys(
             ("eval_strategy", "eval_steps", "load_best_model_at_end", "metric_for_best_model"),
@@ -84,9 +87,10 @@ class TrainingSettings(RunSettings):
             raise ValueError(f"{key} cannot be set: {self.fixed[key]}")
         return self
 
-    def trainer_options(self, config_class: Any) -> Row:
+    def trainer_options(self) -> Row:
         """The trainer's own settings, checked against its config class."""
-        kinds = {field.name: field.type for field in dataclasses.fields(config_class) if field.init}
+        fields = dataclasses.fields(pkgutil.resolve_name(self.config_class))
+        kinds = {field.name: field.type for field in fields if field.init}
         options = {}
         for key, value in (self.model_extra or {}).items():
             if key not in kinds:
@@ -105,7 +109,7 @@ class TrainingSettings(RunSettings):
                 raise UserError(f"{key} must be at least 1")
         return options
 
-    def trainer_config(self, config_class: Any, **defaults: Any) -> Any:
+    def trainer_config(self, **defaults: Any) -> Any:
         import torch
 
         on_gpu = torch.cuda.is_available()
@@ -118,11 +122,12 @@ class TrainingSettings(RunSettings):
             "report_to": "none",
             "logging_steps": 10,
             "save_steps": 10**9,
+            **self.trainer_defaults,
             **defaults,
-            **self.trainer_options(config_class),
+            **self.trainer_options(),
         }
         try:
-            return config_class(
+            return pkgutil.resolve_name(self.config_class)(
                 output_dir=str(self.work / "checkpoints"),
                 seed=self.seed,
                 remove_unused_columns=False,
@@ -131,6 +136,25 @@ class TrainingSettings(RunSettings):
             )
         except (ValueError, TypeError) as error:
             raise UserError(f"trainer settings: {one_line(error)}") from None
+
+    def check_trainer_options(self) -> None:
+        """On any machine: the settings may be for a GPU node, and this may be a login node."""
+        here = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}
+        self.trainer_options()
+        # How a generation batch divides into groups depends on the number of processes.
+        here |= (
+            {
+                "generation_batch_size": self.trainer_value("num_generations"),
+                "steps_per_generation": None,
+                "per_device_train_batch_size": 1,
+            }
+            if "num_generations" in self.trainer_defaults
+            else {}
+        )
+        self.model_copy(update=here).trainer_config()
+
+    def trainer_value(self, key: str, default: Any = None) -> Any:
+        return (self.trainer_defaults | self.trainer_options()).get(key, default)
 
     @property
     def work(self) -> Path:

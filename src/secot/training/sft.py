@@ -40,7 +40,14 @@ class SftSettings(TrainingSettings):
     muon_learning_rate: float | None = Field(None, gt=0)
     """Train the layers' matrices with Muon at this rate, and the rest with AdamW."""
 
+    position_gaps: int = Field(0, ge=0)
+    """Skip up to this many positions at each of four random places in a training row."""
+    curriculum: float = Field(0, ge=0, le=1)
+    """With sequential sampling, this share of the rows comes first and from short to long."""
+
     incidental = TrainingSettings.incidental | {"dataset_name"}
+    config_class = "trl:SFTConfig"
+    trainer_defaults = TRAINER_DEFAULTS
     fixed: ClassVar[dict[str, str]] = {
         **TrainingSettings.fixed,
         **dict.fromkeys(
@@ -68,10 +75,7 @@ class SftSettings(TrainingSettings):
         return self
 
     def config(self) -> Any:
-        from trl import SFTConfig
-
-        fixed = {"max_length": None, "dataset_kwargs": {"skip_prepare_dataset": True}}
-        return self.trainer_config(SFTConfig, **TRAINER_DEFAULTS, **fixed)
+        return self.trainer_config(max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
 
 
 def codec_for(settings: SftSettings, corpus: Corpus) -> tuple[Codec, int]:

@@ -65,9 +65,16 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     }
 
 
-def pack(rows: Sequence[Encoded]) -> dict[str, Any]:
+def pack(rows: Sequence[Encoded], gaps: int = 0) -> dict[str, Any]:
     families = [Family(prompt, [Continuation(*b) for b in branches]) for prompt, branches in rows]
     packing = Packing(families)
+    if gaps:
+        random = torch.Generator().manual_seed(int(packing.ids.sum()))
+        for positions in packing.positions[0].split([row.tokens for row in rows]):
+            cuts = torch.randint(int(positions.max()) + 1, (4, 1), generator=random)
+            positions += (
+                (positions >= cuts) * torch.randint(gaps + 1, (4, 1), generator=random)
+            ).sum(0)
     # The trainer counts tokens, for the loss's weight and for its logs, from these two.
     labels = torch.nn.functional.pad(packing.targets, (1, 0), value=-100)
     return {"input_ids": packing.ids, "labels": labels, "packing": packing}
@@ -105,11 +112,15 @@ class PackedSftTrainer(SFTTrainer):
 def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     store, start = TokenStore(settings.work / _TOKENS), settings.work / "start"
     lengths = [store[row].tokens for row in range(len(store))]
+    early = round(settings.curriculum * len(store))
+    order = [*sorted(range(early), key=lengths.__getitem__), *range(early, len(store))]
     trainer = PackedSftTrainer(
         model=trainable_model(start, settings),
         args=config,
-        train_dataset=Dataset.from_dict({"row": range(len(store)), "length": lengths}),
-        data_collator=lambda items: pack([store[item["row"]] for item in items]),
+        train_dataset=Dataset.from_dict({"row": order, "length": [lengths[n] for n in order]}),
+        data_collator=lambda items: pack(
+            [store[item["row"]] for item in items], settings.position_gaps
+        ),
         processing_class=Codec.load(str(start), settings.trust_remote_code).tokenizer,
     )
     trainer.muon_rate = settings.muon_learning_rate

@@ -1,0 +1,116 @@
+"""`secot report`: one page, with its figures and tables, from saved records alone."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from secot.errors import UserError, printable
+from secot.files import Row, file_hash, write_json
+from secot.reporting.blocks import Section, Table, write_page
+from secot.reporting.charts import style
+from secot.reporting.comparison import comparison_section
+from secot.reporting.reach import reach_section
+from secot.reporting.results import Result, comparisons
+from secot.runs import FORMAT_VERSION, RunSettings, open_run, read_run, read_versioned
+from secot.tasks import BUILT_IN, load_task
+
+
+class ReportSettings(RunSettings):
+    """Write report.html, with figures as PNG and PDF, and tables as CSV, Markdown and LaTeX."""
+
+    inputs: list[Path] = Field(min_length=1)
+    """Folders written by eval, score, probe, study or demo, or a folder of such folders."""
+    out: Path
+    """The folder to write."""
+    title: str = "secot report"
+    labels: list[str] = Field(default=[])
+    """A method's name for each input. Inputs of one name and different seeds are aggregated."""
+    failures: int = Field(20, ge=0)
+    """Failed samples to show per method."""
+    task: list[str] = Field(default=[])
+    """Your own tasks, to import so that their problems can be drawn."""
+
+    positional = "inputs"
+    incidental = frozenset({"inputs"})
+
+    @model_validator(mode="after")
+    def _one_label_each(self) -> Self:
+        if self.labels and len(self.labels) != len(self.inputs):
+            raise ValueError(f"labels has {len(self.labels)} names for {len(self.inputs)} inputs")
+        return self
+
+
+def _results(folder: Path, label: str | None) -> Iterator[Result]:
+    record = folder / "run.json"
+    if record.exists() and (study := read_versioned(record))["command"] == "study":
+        for name, path in study["results"]:
+            yield from _results(folder / path, f"{label} {name}" if label else name)
+    elif not record.exists() and (inside := sorted(folder.glob("*/summary.json"))):
+        for path in inside:
+            yield from _results(path.parent, label)
+    else:
+        read_run(folder, "eval", "score", "probe")
+        summary = read_versioned(folder / "summary.json")
+        yield Result(folder, label or summary["name"], summary)
+
+
+def _sections(settings: ReportSettings, results: list[Result]) -> Iterator[Section]:
+    used = Counter[str]()
+
+    def unique(words: str) -> str:
+        name = re.sub(r"\W+", "-", words.lower())
+        used[name] += 1
+        return name if used[name] == 1 else f"{name}-{used[name]}"
+
+    for methods in comparisons([r for r in results if "figures" in r.summary]):
+        name, options = methods[0].facts["task"], methods[0].facts["task_options"]
+        known = name.lower() in BUILT_IN or name in settings.task
+        task = load_task(name, options) if known else None
+        yield comparison_section(unique(name), methods, task, settings.failures)
+    for result in results:
+        if "figures" not in result.summary:
+            name = unique(f"reach {result.summary['task']}")
+            yield reach_section(name, result.label or "", result.folder, result.summary)
+
+
+def report(settings: ReportSettings) -> Row:
+    """Write the report, and return its findings with the path of the page."""
+    labels: list[str | None] = [*settings.labels] or [None] * len(settings.inputs)
+    results = [r for pair in zip(settings.inputs, labels, strict=True) for r in _results(*pair)]
+    if not results:
+        raise UserError("the inputs hold no evaluation or probe")
+    inputs = {f"input {n}": file_hash(r.folder / "summary.json") for n, r in enumerate(results, 1)}
+    with open_run(settings.out, "report", settings, inputs) as run:
+        if not run.finished:
+            with style():
+                sections = list(_sections(settings, results))
+            write_page(settings.out, settings.title, sections)
+            found = [
+                {"title": s.title, "findings": s.findings, "table": _first_table(s)}
+                for s in sections
+            ]
+            write_json(
+                settings.out / "findings.json",
+                {"format_version": FORMAT_VERSION, "sections": found},
+            )
+    return read_findings(settings.out)
+
+
+def _first_table(section: Section) -> list[list[str]]:
+    return next(block.cells for block in section.blocks if isinstance(block, Table))
+
+
+def read_findings(folder: Path) -> Row:
+    return read_versioned(folder / "findings.json") | {"page": folder / "report.html"}
+
+
+def print_findings(found: Row) -> None:
+    for section in found["sections"]:
+        widths = [max(map(len, column)) for column in zip(*section["table"], strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in section["table"]]
+        print(printable("\n".join([section["title"], *lines, *section["findings"], ""])))
+    print(f"the report is {found['page']}")

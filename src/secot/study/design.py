@@ -1,0 +1,121 @@
+"""A study file: a grid of tasks, models, methods and seeds.
+
+    sft: {config: configs/sft/tiny.yaml}
+    tasks: {gridworld: {}}
+    methods:
+      cot: {data: {trace: cot}}
+      tot: {from: cot, eval: {method: tot}}
+
+A step's settings are the study's section for it, then the task's, the model's and the method's.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from secot.errors import UserError
+from secot.files import Row
+from secot.settings import Settings, merge, read_config
+
+Kind = Literal["data", "sft", "grpo", "eval", "probe", "report"]
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .+@=,-]{0,79}$")]
+BASE = "base"
+"""The value of `from` that stands for the model before any training of ours."""
+
+
+class Sections(Settings):
+    data: Row | None = None
+    sft: Row | None = None
+    grpo: Row | None = None
+    eval: Row | None = None
+    probe: Row | None = None
+
+
+class TaskEntry(Sections):
+    task: str | None = None
+    """By default, the entry's name."""
+    task_options: Row = Field(default={})
+    tests: dict[Name, Row] | None = None
+    """Sets of problems, each as settings of `secot eval`. Every method answers all of them."""
+
+
+class ModelEntry(Sections):
+    path: str | None = None
+    """A folder, a Hub model or `tiny`. By default, the one that the SFT settings name."""
+
+
+class Method(Sections):
+    start: str | None = Field(None, alias="from")
+    """Another method, whose checkpoint this one begins with, or `base`."""
+    tasks: list[str] | None = None
+    """The tasks that it applies to (default: all)."""
+    at_steps: list[int] = Field(default=[])
+    """Also evaluate these snapshots. Training must keep them: see keep_candidates."""
+    evaluate: bool = True
+
+
+class Resources(Settings):
+    account: str | None = None
+    partition: str | None = None
+    time: str = "04:00:00"
+    nodes: int = Field(1, ge=1)
+    gpus: int = Field(0, ge=0)
+    """Per node. Training runs one process on each."""
+    cpus: int | None = Field(None, ge=1)
+    memory: str | None = None
+    accelerate: str = "configs/accelerate/ddp.yaml"
+    """How several training processes work together."""
+    warning_seconds: int = Field(300, ge=1)
+    """How long before its time limit a job saves and requeues."""
+    sbatch: list[str] = Field(default=[])
+    """More arguments for sbatch, such as --qos=long."""
+
+
+class Design(Sections):
+    title: str = "Study"
+    seeds: list[int] = Field(default=[0], min_length=1)
+    tasks: dict[Name, TaskEntry] = Field(min_length=1)
+    models: dict[Name, ModelEntry] = Field(default={"model": ModelEntry()}, min_length=1)
+    methods: dict[Name, Method] = Field(min_length=1)
+    jobs: int = Field(1, ge=1)
+    """Steps that run side by side without Slurm."""
+    cluster: dict[str, Any] = Field(default={})
+    """Resources. A key such as `sft` holds those that differ for that kind of step."""
+
+    def resources(self, kind: Kind, needs_model: bool) -> Resources:
+        kinds = (*Sections.model_fields, "report")
+        shared = {key: value for key, value in self.cluster.items() if key not in kinds}
+        if kind not in ("sft", "grpo"):
+            gpus = Resources.of(shared, "cluster").gpus
+            shared |= {"nodes": 1, "gpus": min(gpus, 1) if needs_model else 0}
+        own = self.cluster.get(kind, {})
+        if not isinstance(own, dict):
+            raise UserError(f"cluster.{kind} must hold settings such as `time`")
+        return Resources.of(shared | own, "cluster")
+
+
+def read_design(file: Path, scale: str | None, changes: Row) -> Design:
+    """A scale is laid over the file, and `changes` over that. Null removes an entry."""
+    values = read_config(file)
+    scales = values.pop("scales", {})
+    if not isinstance(scales, dict) or not all(isinstance(s, dict) for s in scales.values()):
+        raise UserError(f"{file}: each entry of scales must hold settings")
+    if scale and scale not in scales:
+        raise UserError(f"{file} has no scale {scale!r}; it has {', '.join(scales) or 'none'}")
+    values = merge(_by_name(values), _by_name(scales[scale] if scale else {}), _by_name(changes))
+    return Design.of(_without_nulls(values), str(file))
+
+
+def _by_name(values: Row) -> Row:
+    """`tasks: [gridworld]` is short for `tasks: {gridworld: {}}`."""
+    tasks = values.get("tasks")
+    return (
+        values | {"tasks": {str(name): {} for name in tasks}} if isinstance(tasks, list) else values
+    )
+
+
+def _without_nulls(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    return {key: _without_nulls(value) for key, value in values.items() if value is not None}

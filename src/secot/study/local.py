@@ -1,0 +1,60 @@
+"""Running a study's steps on this machine, each as a process with a log of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from joblib import cpu_count
+
+from secot.errors import UserError
+from secot.progress import progress
+from secot.study.steps import Step
+
+
+def run_here(steps: Sequence[Step], jobs: int) -> None:
+    """A failed step holds back only the steps that need it."""
+    threads = str(max(1, cpu_count() // jobs))
+    limits = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
+    environment = os.environ | (dict.fromkeys(limits, threads) if jobs > 1 else {})
+    # Training takes longest, so it starts as early as it can.
+    waiting = sorted(steps, key=lambda step: step.kind in ("eval", "probe"))
+    undone, failed = set(steps), list[Step]()
+    running: dict[Step, tuple[subprocess.Popen[bytes], float]] = {}
+    try:
+        with progress("study", len(steps), unit=" steps") as bar:
+            while running or any(undone.isdisjoint(step.needs) for step in waiting):
+                for step in [step for step in waiting if undone.isdisjoint(step.needs)]:
+                    # A step can outlive the study that started it; then we wait for it.
+                    if len(running) < jobs and step.state != "running":
+                        waiting.remove(step)
+                        running[step] = _start(step, environment), time.monotonic()
+                time.sleep(0.1)
+                for step, (process, began) in list(running.items()):
+                    if process.poll() is None:
+                        continue
+                    del running[step]
+                    if process.returncode:
+                        failed.append(step)
+                    else:
+                        undone.remove(step)
+                    outcome = "failed after" if process.returncode else "took"
+                    bar.write(f"{step.link} {outcome} {time.monotonic() - began:.0f} s", sys.stderr)
+                    bar.update()
+    finally:
+        for process, _ in running.values():
+            process.terminate()
+            process.wait()
+    if failed:
+        log = failed[0].file("log")
+        lines = log.read_text(errors="replace").strip().splitlines() or ["it was killed"]
+        cause = next((line for line in reversed(lines) if line.startswith("secot: ")), lines[-1])
+        raise UserError(f"{failed[0].link} failed: {cause.removeprefix('secot: ')} (see {log})")
+
+
+def _start(step: Step, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    with step.file("log").open("wb") as log:
+        return subprocess.Popen(
+            step.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+        )

@@ -1,0 +1,158 @@
+"""`secot study` and `secot demo`: many runs and their report, resumable."""
+
+import os
+import shlex
+import signal
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field
+
+from secot.errors import UserError
+from secot.files import Row, atomic
+from secot.models.records import config_file
+from secot.models.tiny import TINY
+from secot.reporting.page import print_findings, read_findings
+from secot.runs import begin_run, exclusive, read_versioned
+from secot.settings import Settings, merge, read_config
+from secot.study import slurm
+from secot.study.design import read_design
+from secot.study.local import run_here
+from secot.study.steps import SHELVES, Plan, Step, plan_study
+
+
+class StudySettings(Settings):
+    """Run a study. The same command resumes it, and redoes only what a changed setting affects."""
+
+    file: Path
+    """A study file, or a shipped one such as configs/studies/main.yaml."""
+    out: Path | None = None
+    """The folder to write (default: runs/ and the file's name)."""
+    scale: str | None = None
+    """One of the file's scales, such as small."""
+    changes: dict[str, Any] = Field(default={}, alias="set")
+    """Changes to the file, as in --set.eval.engine vllm."""
+    cluster: Path | None = None
+    """A file with your account, partition and resources."""
+    slurm: bool = False
+    """Submit the steps as dependent jobs."""
+    dry_run: bool = False
+    """Check every step's settings, and show what would run."""
+    status: bool = False
+    """Show how far each step is."""
+
+    positional = "file"
+
+
+class DemoSettings(Settings):
+    """Train a tiny Gridworld model per method, and report how far each extrapolates."""
+
+    out: Path
+    """The folder to write."""
+    problems: Path | None = None
+    """Worlds to test on, in place of our own mix of sizes."""
+    seed: int = 0
+    changes: dict[str, Any] = Field(default={}, alias="set")
+    """Changes to configs/studies/demo.yaml, as in --set.sft.max_steps 100."""
+
+
+def run_demo(settings: DemoSettings) -> Path:
+    """Return the folder of the study."""
+    changes: Row = {"seeds": [settings.seed]}
+    if settings.problems:
+        changes["eval"] = {"problems": str(settings.problems), "sizes": {"test": 0}}
+    file = Path(__file__).parents[1] / "configs/studies/demo.yaml"
+    values = {"file": file, "out": settings.out, "set": merge(changes, settings.changes)}
+    return run_study(StudySettings.of(values))
+
+
+def run_study(settings: StudySettings) -> Path:
+    """Run or submit the steps that are not complete, and return the folder of the study."""
+    cluster = {"cluster": read_config(settings.cluster)} if settings.cluster else {}
+    design = read_design(settings.file, settings.scale, merge(cluster, settings.changes))
+    name = "-".join(filter(None, [settings.file.stem, settings.scale]))
+    out = settings.out or Path("runs", name)
+    plan = plan_study(design, out)
+    if settings.status:
+        _print_status(plan, settings.slurm)
+        return out
+    undone = [step for step in plan.steps.values() if step.state != "complete"]
+    _check(undone, settings)
+    if settings.dry_run:
+        _print_dry_run(plan, undone, settings.slurm)
+        return out
+    with exclusive(out, "study"):
+        run = begin_run(out, "study", design, {})
+        run.note(results=[[label, f"steps/{step.folder.name}"] for label, step in plan.results])
+        _lay_out(plan, undone)
+        if settings.slurm and undone:
+            slurm.submit(undone)
+            run.note(status="submitted")
+            return out
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the steps end too.
+        run_here(undone, design.jobs)
+        run.note(status="complete")
+    if plan.results:
+        print_findings(read_findings(out / "report"))
+    return out
+
+
+def _check(steps: Sequence[Step], settings: StudySettings) -> None:
+    """What can be known of a step before those that it needs have run."""
+    for step in steps:
+        own = step.settings()
+        try:
+            if step.trains:
+                own.check_trainer_options()
+            for key in ("model", "model_name_or_path", "proposer"):
+                model = getattr(own, key, None)
+                ours = model and any(Path(model).is_relative_to(s.folder) for s in step.needs)
+                if (
+                    model
+                    and not ours
+                    and (model, step.kind) != (TINY, "sft")
+                    and not settings.dry_run
+                ):
+                    config_file(model)
+            if step.resources.nodes > 1 and not (settings.slurm or settings.dry_run):
+                raise UserError("several nodes need --slurm")
+        except UserError as error:
+            raise UserError(f"{step.link}: {error}") from None
+
+
+def _lay_out(plan: Plan, undone: Sequence[Step]) -> None:
+    (plan.out / "steps").mkdir(exist_ok=True)
+    for step in undone:
+        with atomic(step.file("yaml")) as file:
+            yaml.safe_dump(step.values, file)
+    shelved = (path for shelf in SHELVES.values() for path in plan.out.glob(f"{shelf}/*"))
+    for path in (plan.out / "report", *shelved):
+        if path.is_symlink():
+            path.unlink()
+    for name, step in plan.links.items():
+        link = plan.out / name
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(os.path.relpath(step.folder, link.parent))
+
+
+def _print_status(plan: Plan, with_slurm: bool) -> None:
+    record = plan.out / "run.json"
+    submitted = record.exists() and read_versioned(record)["status"] == "submitted"
+    live = slurm.live_jobs() if with_slurm or submitted else {}
+    for step in plan.steps.values():
+        job = live.get(slurm.job_name(step))
+        state = f"{job[1]} (job {job[0]})" if job else step.state
+        log = f"  {step.file('log')}" if state != "complete" and step.file("log").exists() else ""
+        print(f"{state:20} {step.link}{log}")
+
+
+def _print_dry_run(plan: Plan, undone: Sequence[Step], with_slurm: bool) -> None:
+    for step in undone:
+        command = slurm.sbatch_command(step, []) if with_slurm else step.command()
+        after = f", after {len(step.needs)} step(s)" if step.needs else ""
+        print(f"{step.link}{after}\n    {shlex.join(command)}")
+    print(f"{len(undone)} of {len(plan.steps)} steps would run")

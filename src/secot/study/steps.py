@@ -1,0 +1,232 @@
+"""A study as steps. Each is one secot command, in a folder named by a hash of all that decides it.
+
+A changed setting therefore gives new folders to just the steps that it affects. Equal steps are
+run once, and earlier results are never touched.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from secot.data.build import DataSettings
+from secot.errors import UserError
+from secot.evaluation.run import EvalSettings
+from secot.files import Row, file_hash, stable_hash
+from secot.models.records import model_hash
+from secot.reach.probe import ProbeSettings
+from secot.reporting.page import ReportSettings
+from secot.runs import RunSettings, is_busy, read_versioned
+from secot.settings import find_config, merge, read_config
+from secot.study.design import BASE, Design, Kind, Method, Resources, Sections
+from secot.tasks import load_task, source_hashes
+from secot.training.grpo import GrpoSettings
+from secot.training.sft import SftSettings
+
+MAX_CELLS = 10_000
+_SETTINGS: dict[Kind, type[RunSettings]] = {
+    "data": DataSettings,
+    "sft": SftSettings,
+    "grpo": GrpoSettings,
+    "eval": EvalSettings,
+    "probe": ProbeSettings,
+    "report": ReportSettings,
+}
+SHELVES = {"data": "data", "sft": "models", "grpo": "models", "eval": "evals", "probe": "probes"}
+"""Where the links with readable names stand."""
+
+
+@dataclass(eq=False)
+class Step:
+    kind: Kind
+    link: str
+    folder: Path
+    values: Row
+    needs: Sequence["Step"]
+    resources: Resources
+
+    @property
+    def trains(self) -> bool:
+        return self.kind in ("sft", "grpo")
+
+    @property
+    def state(self) -> str:
+        if not (record := self.folder / "run.json").exists():
+            return "failed" if self.file("log").exists() else "to do"
+        if read_versioned(record)["status"] == "complete":
+            return "complete"
+        return "running" if is_busy(self.folder) else "unfinished"
+
+    def file(self, suffix: str) -> Path:
+        """Its settings, log or job script, beside its folder."""
+        return self.folder.with_suffix(f".{suffix}")
+
+    def settings(self) -> Any:
+        return _SETTINGS[self.kind].of(self.values, self.link)
+
+    def command(self, *launcher_options: str) -> list[str]:
+        own = ["-m", "secot", self.kind, "--config", str(self.file("yaml"))]
+        nodes, each = self.resources.nodes, max(self.resources.gpus, 1)
+        if not self.trains or nodes * each == 1:
+            return [sys.executable, *own]
+        return [
+            *(sys.executable, "-m", "accelerate.commands.launch"),
+            *("--config_file", str(find_config(self.resources.accelerate).resolve())),
+            *("--num_machines", str(nodes), "--num_processes", str(nodes * each)),
+            *launcher_options,
+            *own,
+        ]
+
+
+@dataclass
+class Plan:
+    design: Design
+    out: Path
+    steps: dict[Path, Step] = field(default_factory=dict)
+    """Each after those that it needs."""
+    links: dict[str, Step] = field(default_factory=dict)
+    results: list[tuple[str, Step]] = field(default_factory=list)
+    """What the report shows, with labels."""
+
+    def add(self, kind: Kind, name: str, values: Row, needs: Sequence[Step] = ()) -> Step:
+        link = f"{SHELVES[kind]}/{name}" if kind in SHELVES else kind
+        target = "output_dir" if kind in ("sft", "grpo") else "out"
+        if given := values.keys() & {"out", "output_dir", "overwrite"}:
+            raise UserError(f"{link}: the study decides {min(given)}; leave it out")
+        settings = _SETTINGS[kind].of({**values, target: self.out}, link)
+        resources = self.design.resources(
+            kind, kind != "report" and bool(kind != "data" or values.get("proposer"))
+        )
+        try:
+            inputs = self._inputs(values) if kind != "report" else [s.folder.name for s in needs]
+        except UserError as error:
+            raise UserError(f"{link}: {error}") from None
+        processes = resources.nodes * max(resources.gpus, 1) if target == "output_dir" else 1
+        mark = stable_hash(settings.decisive(with_defaults=False), inputs, processes)
+        folder = self.out / "steps" / f"{kind}-{mark:016x}"
+        step = Step(kind, link, folder, {**values, target: str(folder)}, needs, resources)
+        self.links[link] = self.steps.setdefault(folder, step)
+        return self.links[link]
+
+    def _inputs(self, values: Row) -> Row:
+        inputs: Row = {}
+        for key in ("model", "model_name_or_path", "proposer", "dataset_name", "plan", "problems"):
+            if not values.get(key):
+                continue
+            path = Path(values[key])
+            if path.is_relative_to(self.out / "steps"):
+                inputs[key] = str(path.relative_to(self.out))
+            elif key in ("dataset_name", "plan") and path.is_dir():
+                inputs[key] = [file_hash(file) for file in sorted(path.glob("*.jsonl"))]
+            elif key in ("dataset_name", "plan", "problems"):
+                inputs[key] = file_hash(path)
+            else:
+                inputs[key] = _model_hash(str(path)) if path.is_dir() else values[key]
+        return inputs | source_hashes(load_task(values["task"], values.get("task_options")))
+
+
+_model_hash = cache(model_hash)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One task, model and seed."""
+
+    plan: Plan
+    task: str
+    model: str
+    seed: int
+
+    def label(self, method: str) -> str:
+        return f"{self.model} {method}" if len(self.plan.design.models) > 1 else method
+
+    def name(self, method: str, *more: str) -> str:
+        design = self.plan.design
+        task = [self.task] * (len(design.tasks) > 1)
+        seed = [f"seed{self.seed}"] * (len(design.seeds) > 1)
+        return "_".join([*task, self.label(method), *more, *seed]).replace(" ", "_")
+
+    def values(self, kind: str, method: Method) -> Row:
+        design = self.plan.design
+        task = design.tasks[self.task]
+        layers: list[Sections] = [design, task, design.models[self.model], method]
+        values = merge(*(getattr(layer, kind) or {} for layer in layers))
+        recipe = read_config(str(values.pop("config"))) if "config" in values else {}
+        recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
+        shared: Row = {"task": task.task or self.task, "seed": self.seed}
+        if kind != "sft":
+            shared["task_options"] = task.task_options
+        return merge(recipe, shared, values)
+
+    def base(self, method: Method) -> str:
+        path = self.plan.design.models[self.model].path
+        if path := path or self.values("sft", method).get("model_name_or_path"):
+            return str(path)
+        raise UserError(f"the study names no model: give models.{self.model}.path")
+
+    def checkpoint(self, name: str, trail: Sequence[str] = ()) -> tuple[str, list[Step]]:
+        """The model that a method ends with, and the step that makes it, if one does."""
+        plan, methods = self.plan, self.plan.design.methods
+        if name not in methods or name in trail:
+            problem = "leads in a circle" if name in trail else "is not a method"
+            raise UserError(f"methods.{trail[-1]}.from: {name!r} {problem}")
+        method = methods[name]
+        model, needs = self.base(method), list[Step]()
+        if method.start not in (None, BASE):
+            model, needs = self.checkpoint(str(method.start), [*trail, name])
+        if method.start is None or method.data is not None or method.sft is not None:
+            data = plan.add("data", self.name(name), self.values("data", method))
+            paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
+            link = self.name(name, *["sft"] * (method.grpo is not None))
+            needs = [plan.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
+            model = str(needs[0].folder)
+        paths = {"model_name_or_path": model}
+        if method.probe is not None:
+            values = self.values("probe", method) | {"model": model}
+            probe = plan.add("probe", self.name(name), values, needs)
+            if all(step is not probe for _, step in plan.results):
+                plan.results.append((self.label(name), probe))
+            if method.grpo is not None:
+                paths, needs = paths | {"plan": str(probe.folder)}, [*needs, probe]
+        if method.grpo is not None:
+            needs = [plan.add("grpo", self.name(name), self.values("grpo", method) | paths, needs)]
+            model = str(needs[0].folder)
+        return model, needs
+
+    def evaluations(self, name: str, method: Method) -> Iterator[tuple[str, Step]]:
+        model, needs = self.checkpoint(name)
+        tests = self.plan.design.tasks[self.task].tests or {"": {}}
+        for (test, own), step in product(tests.items(), [0, *method.at_steps] * method.evaluate):
+            values = merge(self.values("eval", method), own)
+            values["model"] = f"{model}/steps/{step}" if step else model
+            link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
+            label = self.label(name) + (f", step {step}" if step else "")
+            yield label, self.plan.add("eval", link, values, needs)
+
+
+def plan_study(design: Design, out: Path) -> Plan:
+    axes = (design.tasks, design.models, design.seeds, design.methods)
+    if len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3]) > MAX_CELLS:
+        raise UserError(f"a study may have at most {MAX_CELLS:,} cells")
+    if len(set(design.seeds)) < len(design.seeds):
+        raise UserError("seeds: a seed stands twice")
+    plan = Plan(design, out.resolve())
+    for task, model, seed, name in product(*axes):
+        method = design.methods[name]
+        if unknown := set(method.tasks or ()) - design.tasks.keys():
+            raise UserError(f"methods.{name}.tasks: the study has no task {min(unknown)!r}")
+        if method.tasks is None or task in method.tasks:
+            plan.results += _Cell(plan, task, model, seed).evaluations(name, method)
+    if plan.results:
+        labels, steps = zip(*plan.results, strict=True)
+        report = {
+            "title": design.title,
+            "inputs": [str(step.folder) for step in steps],
+            "labels": list(labels),
+            "task": sorted({step.values["task"] for step in steps}),
+        }
+        plan.add("report", "", report, steps)
+    return plan

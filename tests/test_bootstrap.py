@@ -1,0 +1,103 @@
+import pytest
+from support import document, gsm8k_source, rows, run
+
+from secot.models.transformers_engine import TransformersEngine
+from secot.tasks import load_task
+from secot.traces.parser import parse_trace
+
+
+@pytest.fixture(scope="module")
+def sums(once):
+    """Settings for GSM8K-like problems, with a tiny proposer that half knows them."""
+
+    def train(folder):
+        data = run(
+            "data",
+            task="gsm8k",
+            trace="cot",
+            task_options=gsm8k_source(folder),
+            out=folder / "data",
+        )
+        run(
+            "sft",
+            config="configs/sft/tiny.yaml",
+            dataset_name=data,
+            output_dir=folder / "model",
+            max_steps=60,
+            validation_count=0,
+            candidates=1,
+        )
+
+    folder = once("sums", train)
+    return {
+        "task": "gsm8k",
+        "task_options": {"source": str(folder)},
+        "proposer": folder / "model",
+        "count": 6,
+        "step_tokens": 40,
+    }
+
+
+@pytest.mark.parametrize("order", ["reward", "gold-first"])
+def test_the_gold_path_survives_the_narrowest_beam_and_duplicates_go(sums, tmp_path, order):
+    task = load_task("gsm8k")
+    for row in rows(run("data", beam=1, order=order, out=tmp_path, **sums) / "train.jsonl"):
+        steps = parse_trace(row["completion"][0]["content"])
+        for step, gold in zip(steps, task.gold(task.parse(row["problem"])), strict=True):
+            actions = [line.action for line in step.lines]
+            assert gold.action in actions[: 1 if order == "gold-first" else None]
+            assert len({task.meaning(action) for action in actions}) == len(actions)
+    found = document(tmp_path / "card.json")["bootstrap"]
+    assert found["branches_per_step"] > 1.3
+    assert (found["gold_position"] == {"1": 1}) == (order == "gold-first")
+    assert run("score", task="gsm8k", answers=tmp_path / "train.jsonl", out=tmp_path / "score")
+    assert document(tmp_path / "score/summary.json")["correct"] == 6
+
+
+@pytest.mark.parametrize(
+    ("task", "one", "same", "other"),
+    [
+        ("gsm8k", "So 3*4=<<3*4=12>>12.", "It makes <<4*3=12.0>>12 pears", "So 3+4=<<3+4=7>>7."),
+        ("game24", "4 * 6 = 24", "6 * 4 = 24", "6 + 4 = 10"),
+        ("prontoqa", "Every cat is a feline.", "Cats are felines.", "Cats are not felines."),
+    ],
+)
+def test_duplicates_are_told_by_meaning(task, one, same, other):
+    meaning = load_task(task).meaning
+    assert meaning(one) == meaning(same) != meaning(other)
+
+
+def test_problems_advance_in_batches_and_a_resumed_run_asks_nothing_twice(
+    sums, tmp_path, monkeypatch
+):
+    generate, batches = TransformersEngine._generate, []
+
+    def watched(engine, requests):
+        batches.append(requests)
+        if len(batches) == 3:
+            raise KeyboardInterrupt
+        return generate(engine, requests)
+
+    unbroken = run("data", out=tmp_path / "unbroken", **sums)
+    monkeypatch.setattr(TransformersEngine, "_generate", watched)
+    with pytest.raises(KeyboardInterrupt):
+        run("data", out=tmp_path / "broken", **sums)
+    resumed = run("data", out=tmp_path / "broken", **sums)
+    assert (resumed / "train.jsonl").read_bytes() == (unbroken / "train.jsonl").read_bytes()
+    assert len({request.prompt for request in batches[0]}) == 6
+    assert batches[3:] == batches[2:3]
+
+
+def test_a_model_can_propose_where_moves_could_be_listed(trained, tmp_path):
+    options = document(trained("cot") / "secot.json")["task_options"]
+    run(
+        "data",
+        task="gridworld",
+        task_options=options,
+        direction="forward",
+        proposer=trained("cot"),
+        count=3,
+        temperature=1.5,
+        out=tmp_path,
+    )
+    assert document(tmp_path / "card.json")["bootstrap"]["duplicate_share"] > 0

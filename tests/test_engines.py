@@ -1,0 +1,141 @@
+"""One contract for every engine, checked against stock transformers."""
+
+import os
+import shutil
+import sys
+from collections import Counter
+from math import exp
+from random import Random
+
+import httpx
+import pytest
+from support import document, free_port, plain_logprobs, refused, rows, run, started, wait_for
+
+from secot.errors import UserError
+from secot.models.codec import Codec
+from secot.models.engine import EngineSettings, Query, Request, open_engine
+
+slow = pytest.mark.slow
+ENGINES = [
+    "transformers",
+    *(pytest.param(name, marks=slow) for name in ("vllm", "server", "shards")),
+]
+
+
+@pytest.fixture(scope="module")
+def model(trained, once):
+    """A trained model whose generation config would spoil any engine that obeyed it."""
+
+    def plant(folder):
+        shutil.copytree(trained("se-cot"), folder)
+        planted = '{"repetition_penalty": 3.0, "top_k": 1, "do_sample": true, "max_new_tokens": 3}'
+        (folder / "generation_config.json").write_text(planted)
+
+    return str(once("planted", plant))
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def options(request, model):
+    if request.param != "server":
+        yield {"shards": 2} if request.param == "shards" else {"engine": request.param}
+        return
+    from secot.models.vllm_engine import vllm_defaults
+
+    port = free_port()
+    flags = [f"--{key}" + ("" if v is True else f"={v}") for key, v in vllm_defaults().items()]
+    serve = [os.path.join(os.path.dirname(sys.executable), "vllm"), "serve", model]
+    with started([*serve, "--host", "127.0.0.1", "--port", port, *flags]) as server:
+
+        def is_up():
+            assert server.poll() is None
+            try:
+                return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+            except httpx.ConnectError:
+                return False
+
+        wait_for(is_up, pause=0.5)
+        yield {"server": f"http://127.0.0.1:{port}"}
+
+
+def test_the_contract(options, model, data):
+    import torch
+    from transformers import AutoModelForCausalLM, GenerationConfig
+
+    codec, random = Codec.load(model), Random(0)
+    table = rows(data("se-cot") / "train.jsonl")[:3] + rows(data("se-cot") / "test.jsonl")[:2]
+    prompts = [codec.prompt_ids(row["prompt"]) for row in table]
+    stock = AutoModelForCausalLM.from_pretrained(model, generation_config=GenerationConfig())
+    with open_engine(model, EngineSettings(**options)) as engine:
+        replies = engine.generate([Request(p, (), 150, codec.stop_ids) for p in prompts])
+        for prompt, reply in zip(prompts, replies, strict=True):
+            expected = stock.generate(
+                torch.tensor([prompt]), max_new_tokens=150, eos_token_id=codec.terminator
+            )
+            assert list(reply) == expected[0, len(prompt) :].tolist()
+        resumed = [
+            Request(p, r[:40], 150 - 40, codec.stop_ids)
+            for p, r in zip(prompts, replies, strict=True)
+            if len(r) > 40
+        ]
+        assert engine.generate(resumed) == [reply[40:] for reply in replies if len(reply) > 40]
+
+        queries = [
+            Query(prompt, tuple(random.choices(range(300), k=random.randint(1, 30))), heat)
+            for prompt in prompts
+            for heat in (1, 0.7)
+        ]
+        expected = {query: sum(plain_logprobs(model, *query)) for query in queries}
+        for order in (queries, queries[::-1], queries[3:4]):
+            for query, scores in zip(order, engine.score(order), strict=True):
+                assert sum(scores.logprobs) == pytest.approx(expected[query], abs=1e-3)
+        assert tuple(engine.score([Query(prompts[0], replies[0])])[0].best) == replies[0]
+
+        hot = [Request(prompts[0], (), 1, (), 3, seed) for seed in range(300)]
+        sampled = engine.generate(hot)
+        assert engine.generate(hot[:20][::-1]) == sampled[:20][::-1]
+        chance = exp(plain_logprobs(model, prompts[0], replies[0][:1], 3)[0])
+        assert Counter(sampled)[replies[0][:1]] / 300 == pytest.approx(chance, abs=0.08)
+        assert len(set(sampled)) > 20
+
+        with pytest.raises(UserError, match="context holds 1,024"):
+            engine.generate([Request((5,) * 1024, (), 1, ())])
+
+
+def test_an_evaluation_is_the_same_through_every_engine(options, model, data, tmp_path):
+    shared = {
+        "model": model,
+        "problems": data("se-cot") / "train.jsonl",
+        "sizes": {"test": 4},
+        "max_new_tokens": 300,
+    }
+    outs = [
+        run("eval", out=tmp_path / "plain", draft=False, **shared),
+        run("eval", out=tmp_path / "engine", **shared, **options),
+    ]
+    plain, through = ([row["completion"] for row in rows(out / "samples.jsonl")] for out in outs)
+    assert through == plain
+    summary = document(outs[1] / "summary.json")
+    assert summary["correct"] >= 8 == summary["seen_in_training"]
+    assert summary["decoding"]["repetition_penalty"] == 1
+
+
+def test_a_batch_that_outgrows_memory_gives_the_same_replies(model):
+    from secot.models.transformers_engine import TransformersEngine
+
+    roomy = TransformersEngine.load(model, EngineSettings())
+    requests = [Request((7,) * n, (), 400, (), 1, n) for n in range(1, 9)]
+    assert TransformersEngine(roomy.model, cache_bytes=2**20).generate(requests) == roomy.generate(
+        requests
+    )
+
+
+def test_a_server_that_is_down_is_a_clear_error(model, tmp_path):
+    refused(
+        "cannot use the server",
+        "eval",
+        model=model,
+        count=1,
+        server=f"http://127.0.0.1:{free_port()}",
+        out=tmp_path / "out",
+    )
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,183 @@
+import shutil
+from collections import Counter
+from random import Random
+
+import pytest
+from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, save
+
+from secot.decoding.driver import drive
+from secot.decoding.greedy import DraftRecord, greedy_with_draft
+from secot.evaluation.run import EvalSettings
+from secot.evaluation.subject import Subject
+from secot.models.codec import Codec
+from secot.models.engine import EngineSettings, Request, open_engine
+from secot.tasks import content_key
+from secot.tasks.gridworld.world import GridSpace
+
+
+def evaluated(model, out, **options):
+    run("eval", model=model, out=out, **options)
+    return rows(out / "samples.jsonl"), document(out / "summary.json")
+
+
+@pytest.mark.parametrize("trace", ["direct", "cot", "se-cot", "se-cot-tree"])
+def test_the_model_alone_is_enough_to_use_a_checkpoint_rightly(trained, data, tmp_path, trace):
+    samples, summary = evaluated(trained(trace), tmp_path, problems=data(trace) / "train.jsonl")
+    gold = [row["completion"][0]["content"] for row in rows(data(trace) / "train.jsonl")]
+    assert [row["completion"] for row in samples] == gold
+    assert (summary["correct"], summary["method"], summary["seen_in_training"]) == (8, trace, 8)
+
+
+def test_a_right_a_corrupted_and_a_random_draft_give_the_models_own_text(trained, data):
+    model, random = str(trained("se-cot")), Random(0)
+    codec = Codec.load(model)
+    with open_engine(model, EngineSettings()) as engine:
+        for row in (
+            rows(data("se-cot") / "train.jsonl")[:2] + rows(data("se-cot") / "test.jsonl")[:2]
+        ):
+            request = Request(codec.prompt_ids(row["prompt"]), (), 200, codec.stop_ids)
+            right = codec.completion_ids(row["completion"][0]["content"])
+            drafts = [
+                right,
+                (*right[:9], 5, *right[10:]),
+                tuple(random.choices(range(300), k=80)),
+                right[:5],
+                right * 2,
+            ]
+            found = drive(engine, [greedy_with_draft(request, d, DraftRecord()) for d in drafts])
+            assert [ids for ids, _ in found] == engine.generate([request]) * len(drafts)
+
+
+def test_a_short_budget_cuts_answers_off(trained, data, tmp_path):
+    for trace in ("se-cot", "se-cot-tree"):
+        options = {"problems": data(trace) / "train.jsonl", "max_new_tokens": 12}
+        _, summary = evaluated(trained(trace), tmp_path / trace, **options)
+        assert (summary["cut_off"]["correct"], summary["wrong"]["correct"]) == (8, 0)
+
+
+def test_an_untrained_model_scores_nothing_in_tree_mode(data, tmp_path):
+    options = {"max_steps": 1, "learning_rate": 0, "validation_count": 0}
+    model = run(
+        "sft",
+        model_name_or_path="tiny",
+        dataset_name=data("se-cot-tree"),
+        output_dir=tmp_path / "model",
+        **options,
+    )
+    _, summary = evaluated(
+        model, tmp_path / "eval", problems=data("se-cot-tree") / "train.jsonl", block_tokens=40
+    )
+    assert summary["correct"] == 0
+
+
+@pytest.mark.parametrize(("trace", "options"), [("se-cot-tree", {}), ("cot", {"method": "tot"})])
+def test_search_at_test_time_never_asks_the_rules(
+    trained, data, tmp_path, monkeypatch, trace, options
+):
+    from secot.evaluation.run import Evaluator
+
+    settings = EvalSettings(
+        model=str(trained(trace)), problems=data(trace) / "train.jsonl", out=tmp_path, **options
+    )
+    subject = Subject.of(settings, None, 0)
+    with open_engine(settings.model, settings) as engine, monkeypatch.context() as patch:
+        patch.delattr(GridSpace, "moves")
+        patch.setattr(subject.task, "check", None)
+        evaluator = Evaluator(settings, subject, engine)
+        found = drive(engine, [evaluator._answers(0, item) for item in subject.items])
+    for item, ([answer], cost) in zip(subject.items, found, strict=True):
+        assert (
+            subject.task.check(item.problem, subject.task.find_answer(answer.text)).failure is None
+        )
+        assert cost.calls > 2
+
+
+def test_voting_and_pass_at_k_can_be_recomputed_from_the_samples(trained, data, tmp_path):
+    options = {
+        "problems": data("direct") / "train.jsonl",
+        "samples": 8,
+        "temperature": 1.5,
+        "max_new_tokens": 20,
+    }
+    samples, summary = evaluated(trained("direct"), tmp_path / "a", method="pass@k", **options)
+    marks = [[attempt["correct"] for attempt in row["attempts"]] for row in samples]
+    assert summary["pass_at"]["8"]["correct"] == sum(map(any, marks))
+    assert 0 < summary["pass_at"]["1"]["rate"] == pytest.approx(sum(map(sum, marks)) / 64)
+    assert summary["pass_at"]["1"]["rate"] < 1
+    assert summary["correct"] == sum(row[0] for row in marks)
+    voted, _ = evaluated(trained("direct"), tmp_path / "b", method="self-consistency", **options)
+    for row in voted:
+        texts = Counter(a["completion"] for a in row["attempts"] if a["failure"] != "cut off")
+        text, votes = texts.most_common(1)[0]
+        assert votes <= 4 or row["completion"] == text
+        assert row["calls"] == 8
+    other, _ = evaluated(trained("direct"), tmp_path / "c", method="pass@k", seed=1, **options)
+    assert (
+        [r["attempts"] for r in voted]
+        == [r["attempts"] for r in samples]
+        != [r["attempts"] for r in other]
+    )
+
+
+def test_shots_come_from_training_and_never_from_the_problems(base, tmp_path):
+    settings = EvalSettings(
+        model=str(base),
+        task="gridworld",
+        task_options=SMALL,
+        splits=["train"],
+        count=6,
+        shots=4,
+        out=tmp_path,
+    )
+    subject = Subject.of(settings, None, 0)
+    asked = {subject.task.prompt(item.problem)[0]["content"] for item in subject.items}
+    assert len(subject.examples) == 8
+    assert not asked & {message["content"] for message in subject.examples}
+
+
+@pytest.mark.parametrize("task", ["gridworld", "game24", "gsm8k", "prontoqa"])
+@pytest.mark.parametrize("method", ["single", "self-consistency", "pass@k", "tot"])
+def test_every_method_runs_on_every_task(base, tmp_path, task, method):
+    options = {
+        "gridworld": SMALL,
+        "gsm8k": gsm8k_source(tmp_path),
+        "prontoqa": {"train_hops": 1, "test_hops": 2},
+    }
+    tot = {"step_tokens": 6, "max_depth": 2, "proposals": 2}
+    [row], _ = evaluated(
+        base,
+        tmp_path / "out",
+        task=task,
+        task_options=options.get(task, {}),
+        method=method,
+        shots=1,
+        samples=2,
+        tot=tot,
+        sizes={"test": 1},
+        max_new_tokens=8,
+    )
+    assert row["failure"] in ("cut off", "unparsable")
+    assert row["calls"] >= (1 if method == "single" else 2)
+    assert row["seconds"] > 0 < row["prompt_tokens"]
+
+
+def test_a_prompt_over_the_context_is_an_error(base, tmp_path):
+    walls = [[x, y] for x in range(3, 40) for y in range(40)]
+    problems = save(
+        tmp_path / "p.jsonl", [WORLD | {"world_size_x": 40, "world_size_y": 40, "wall": walls}]
+    )
+    refused(
+        "context holds 2,048",
+        "eval",
+        model=base,
+        task="gridworld",
+        problems=problems,
+        out=tmp_path / "out",
+    )
+
+
+def test_a_checkpoint_cannot_make_us_import_a_module(trained, tmp_path):
+    model = shutil.copytree(trained("cot"), tmp_path / "model")
+    record = model / "secot.json"
+    record.write_text(record.read_text().replace('"gridworld"', '"antigravity:Task"'))
+    refused("add --task antigravity:Task", "eval", model=model, out=tmp_path / "out")

@@ -1,0 +1,92 @@
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import public, refused, rows, run, save
+
+from secot.tasks import grade, load_task, read_problems
+from secot.tasks.arithmetic import OPERATIONS, evaluate
+
+TASK = load_task("game24")
+
+
+@pytest.mark.parametrize(
+    ("answer", "failure"),
+    [
+        ("8/(3-8/3)", None),
+        ("8 ÷ (3 - 8 / 3) = 7", None),
+        ("8 * 3", "wrong numbers"),
+        ("8 * 3 * 3 / 3", "wrong numbers"),
+        ("33 - 8 - 8", "wrong numbers"),
+        ("8 + 8 + 3 * 3", "wrong value"),
+        ("8 * 8 / (3 - 3)", "division by zero"),
+        ("8 * 3 ** (8 // 3)", "unparsable"),
+        ("__import__('os').abort()", "unparsable"),
+        pytest.param("(" * 100 + "8" + ")" * 100, "unparsable", id="deep"),
+        pytest.param("9*" * 10**6, "unparsable", id="huge"),
+    ],
+)
+def test_checker(answer, failure):
+    assert grade(TASK, (3, 3, 8, 8), f"<answer>{answer}</answer>").failure == failure
+
+
+def joined(parts):
+    (left, a), symbol, (right, b) = parts
+    symbol = "+" if (symbol, b) == ("/", 0) else symbol
+    return f"({left} {symbol}{right})", OPERATIONS[symbol](a, b)
+
+
+NUMBERS = st.integers(0, 13).map(lambda n: (str(n), Fraction(n)))
+
+
+@given(
+    st.recursive(
+        NUMBERS, lambda e: st.tuples(e, st.sampled_from("+-*/"), e).map(joined), max_leaves=12
+    )
+)
+def test_arithmetic_is_exact(expression):
+    assert evaluate(expression[0])[0] == expression[1]
+
+
+@given(st.text("0123456789+-*/(). e_", max_size=30))
+def test_any_text_gets_a_verdict(text):
+    assert TASK.check((1, 1, 1, 99), text).failure
+
+
+def test_every_solvable_puzzle_is_in_one_split():
+    puzzles = [p for split in ("train", "validation", "test") for p in TASK.pool(split)]
+    assert len(puzzles) == len(set(puzzles)) == 1362
+    assert {len(puzzle) for puzzle in TASK.pool("five-numbers")} == {5}
+
+
+def test_the_public_puzzles_and_test_ranks():
+    table = public("game24/24.csv")
+    puzzles = [tuple(sorted(puzzle)) for _, puzzle in read_problems(TASK, table)]
+    task = load_task("game24", {"source": table})
+    assert task.pool("test") == puzzles[900:1000]
+    assert sorted([*task.pool("train"), *task.pool("validation"), *task.pool("test")]) == sorted(
+        puzzles
+    )
+
+
+def test_the_checker_agrees_with_all_public_labels():
+    labelled = rows(public("game24/gpt4_answers.jsonl"))
+    verdicts = [
+        TASK.check(TASK.parse({"numbers": r["puzzle"]}), r["answer_line"]) for r in labelled
+    ]
+    assert [verdict.failure is None for verdict in verdicts] == [bool(r["label"]) for r in labelled]
+    assert len(labelled) == 728
+
+
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    (tmp_path / "24.csv").write_bytes(
+        "\ufeffMy puzzles\r\n\r\nRANK;PUZZLES\r\n1;1 1 4 6\r\n;\r\n".encode()
+    )
+    out = run("data", task="game24", problems=tmp_path / "24.csv", out=tmp_path / "out")
+    assert [row["problem"] for row in rows(out / "train.jsonl")] == [{"numbers": [1, 1, 4, 6]}]
+
+
+def test_an_unsolvable_puzzle_is_named(tmp_path):
+    problems = save(tmp_path / "p.jsonl", [{"numbers": [1, 1, 4, 6]}, {"numbers": [1, 1, 1, 1]}])
+    refused("row 2: .*unsolvable", "data", task="game24", problems=problems, out=tmp_path / "out")

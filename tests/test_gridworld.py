@@ -1,0 +1,100 @@
+from itertools import islice, product
+from random import Random
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import WORLD, public, refused, save
+
+from secot.tasks import grade, load_task, read_problems
+from secot.tasks.gridworld.generate import random_worlds
+from secot.tasks.gridworld.world import MOVES
+
+TASK = load_task("gridworld")
+
+
+@pytest.mark.parametrize(
+    ("answer", "failure", "reached"),
+    [
+        ("up right right up", None, True),
+        (" Up,\nRIGHT, right up ", None, True),
+        ("up up right", "hit a wall", False),
+        ("right up right up", "fell into a pit", False),
+        ("left up right right up", "left the grid", True),
+        ("up right right", "missed the goal", False),
+        ("up down up right right up", "not shortest", True),
+        ("up right right up down", "missed the goal", True),
+        ("up right right upp", "unparsable", False),
+        ("", "unparsable", False),
+    ],
+)
+def test_checker(answer, failure, reached):
+    world = TASK.parse(WORLD)
+    assert grade(TASK, world, f"<answer>{answer}</answer>").failure == failure
+    assert TASK.other_scores(world, answer, []) == {"reached": reached}
+
+
+def test_the_last_answer_counts_and_a_cut_off_reply_never_does():
+    world, right = TASK.parse(WORLD), "<answer>up right right up</answer>"
+    assert grade(TASK, world, f"<answer>up</answer>{right} and so on").failure is None
+    assert grade(TASK, world, f"{right}<answer>up</answer>").failure == "missed the goal"
+    assert grade(TASK, world, right, cut_off=True).failure == "cut off"
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["tree", "scatter"]))
+def test_the_checker_accepts_exactly_the_shortest_walks(seed, family):
+    world = next(random_worlds(family, 3, 3, 20, Random(seed)))
+    free = set(product(range(world.x, world.x + 3), range(world.y, world.y + 3)))
+    free -= {*world.walls, *world.pits}
+    walks = {(): world.start}
+    while world.goal not in walks.values():
+        steps = product(walks.items(), MOVES.items())
+        walks = {(*walk, move): (x + dx, y + dy) for (walk, (x, y)), (move, (dx, dy)) in steps}
+        tried, walks = walks, {walk: cell for walk, cell in walks.items() if cell in free}
+        for walk, cell in tried.items():
+            assert (TASK.check(world, " ".join(walk)).failure is None) == (cell == world.goal)
+
+
+@pytest.mark.parametrize(("family", "low", "high"), [("tree", 0.33, 0.41), ("scatter", 0.15, 0.25)])
+def test_families_have_their_density(family, low, high):
+    worlds = list(islice(random_worlds(family, 12, 12, 20, Random(0)), 60))
+    assert low < fmean(len(world.obstacles) / 144 for world in worlds) < high
+    edges = [sum(len(list(w.exits(cell))) for cell in w.distances) // 2 for w in worlds]
+    one_path = [count == len(w.distances) - 1 for count, w in zip(edges, worlds, strict=True)]
+    assert one_path == [family == "tree"] * 60
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"wall": [[0, 1]]}, "unsolvable"),
+        ({"wall": [[0, 0]]}, "start .* on a wall"),
+        ({"goal": [5, 5]}, "outside the grid"),
+        ({"pit": [[1, 2]]}, "both a wall and a pit"),
+        ({"wall": [[1]]}, r"\[x, y\]"),
+        ({"world_size_x": "3"}, "whole numbers"),
+        ({"world_size_x": 10**5}, "sides run 1 to 200"),
+    ],
+)
+def test_a_bad_world_is_named_and_nothing_is_written(tmp_path, change, cause):
+    problems = save(tmp_path / "worlds.jsonl", [WORLD, WORLD | change])
+    refused(f"row 2: .*{cause}", "data", task="gridworld", problems=problems, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_authors_worlds_are_read_as_published():
+    worlds = [world for _, world in read_problems(TASK, public("gridworld/test_worlds.jsonl"))]
+    assert len(worlds) == 600
+    assert len(TASK.gold(worlds[0])) == 17
+
+
+def test_decoys_stay_outside_the_grid():
+    task = load_task("gridworld", {"prompt": "compact", "decoys": 300, "decoy_lines": 9})
+    plain = set(task.prompt(task.parse(WORLD))[0]["content"].split(" from")[0].split(" #"))
+    crowded = task.training_prompt(task.parse(WORLD), 0, Random(2))[0]["content"]
+    added = set(crowded.split(" from")[0].split(" #")) - plain
+    inside = {f"({x}, {y})" for x in range(3) for y in range(3)}
+    inside |= {f"({axis}={n})" for axis in "xy" for n in range(3)}
+    assert added
+    assert not added & inside

@@ -1,0 +1,174 @@
+import pytest
+import torch
+from support import (
+    SMALL,
+    assert_same_weights,
+    document,
+    execute,
+    gsm8k_source,
+    losses,
+    plain_logprobs,
+    program,
+    refused,
+    rows,
+    run,
+    weights,
+)
+
+from secot.errors import Interrupted
+from secot.files import write_json
+from secot.training import grpo_trainer
+from secot.training.grpo import GrpoSettings, Problems
+
+QUICK = {
+    "max_steps": 3,
+    "num_generations": 4,
+    "per_device_train_batch_size": 16,
+    "max_completion_length": 70,
+    "temperature": 1.2,
+    "learning_rate": 1e-3,
+    "logging_steps": 1,
+    "validation_count": 0,
+    "candidates": 1,
+}
+
+
+@pytest.fixture
+def options(trained, data):
+    return QUICK | {"model_name_or_path": str(trained("cot")), "dataset_name": data("cot")}
+
+
+def built(options, out, **more):
+    settings = GrpoSettings.of(options | more | {"output_dir": out})
+    problems, config = Problems(settings), settings.config()
+    settings.work.mkdir(parents=True)
+    grpo_trainer.prepare(problems, config)
+    return grpo_trainer.build(problems, config)
+
+
+def test_a_gold_trace_earns_the_reward_from_the_prompt_that_sft_used(options, data, tmp_path):
+    trainer = built(options, tmp_path)
+    row = rows(data("cot") / "train.jsonl")[2]
+    ids = trainer.codec.completion_ids(row["completion"][0]["content"])
+    assert trainer.correct(["2 0"] * 3, [ids, ids[:-1], ids[:-6] + ids[-4:]]) == [1, 0, 0]
+    assert trainer._tokenize_prompts(["2 0"])[0] == [list(trainer.codec.prompt_ids(row["prompt"]))]
+
+
+@pytest.mark.parametrize("temperature", [0.7, 1.3])
+def test_log_probabilities_and_gradients_are_the_stock_trainers(options, tmp_path, temperature):
+    from trl import GRPOTrainer
+
+    trainer = built(options, tmp_path, temperature=temperature)
+    ids = torch.randint(300, (4, 40), generator=torch.Generator().manual_seed(0))
+    ids[2, :10], mask = ids[0, :10], torch.ones(4, 40, dtype=torch.long)
+    mask[1, :3], mask[2, 25:], mask[3, 11:] = 0, 0, 0
+    found = []
+    for cls in (type(trainer), GRPOTrainer):
+        logprobs = (
+            cls._get_per_token_logps_and_entropies(trainer, trainer.model, ids, mask, 30)[0]
+            * mask[:, 10:]
+        )
+        found.append(
+            [logprobs, *torch.autograd.grad(logprobs.mean(), list(trainer.model.parameters()))]
+        )
+    torch.testing.assert_close(found[0], found[1], atol=2e-4, rtol=1e-3)
+
+
+def test_one_seed_repeats_across_a_resume_and_two_seeds_differ(options, tmp_path, monkeypatch):
+    first, other = (
+        run("grpo", seed=seed, output_dir=tmp_path / str(seed), **options) for seed in (0, 1)
+    )
+    assert losses(first, "completions/mean_length") != losses(other, "completions/mean_length")
+    assert not torch.equal(weights(first)["lm_head.weight"], weights(other)["lm_head.weight"])
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        run("grpo", output_dir=tmp_path / "broken", **options)
+    assert_same_weights(run("grpo", output_dir=tmp_path / "broken", **options), first)
+    assert len(losses(first, "unguided/all_wrong")) == len(losses(first, "unguided/all_right")) == 3
+
+
+@pytest.mark.parametrize("task", ["gridworld", "game24", "gsm8k", "prontoqa"])
+def test_a_run_without_signal_stops_and_says_why(base, tmp_path, task):
+    known = {"gridworld": SMALL, "gsm8k": gsm8k_source(tmp_path), "prontoqa": {"train_hops": 1}}
+    options = QUICK | {
+        "task": task,
+        "task_options": known.get(task, {}),
+        "count": 4,
+        "max_completion_length": 4,
+    }
+    refused(
+        "no learning signal in 3 steps: every rollout fails",
+        "grpo",
+        model_name_or_path=base,
+        output_dir=tmp_path / "out",
+        **options,
+    )
+
+
+@pytest.mark.parametrize("guidance", ["pope", "curriculum"])
+def test_hard_problems_get_guidance_and_it_is_logged_apart(options, tmp_path, guidance):
+    del options["dataset_name"]
+    more = {
+        "guidance_place": "reply",
+        "count": 16,
+        "hard_rollouts": 8,
+        "use_peft": guidance == "pope",
+        "no_signal_steps": 0,
+    }
+    run("grpo", guidance=guidance, output_dir=tmp_path, **options, **more)
+    hard = [row for row in rows(tmp_path / "plan.jsonl") if not row["in_reach"]]
+    assert 0 < len(hard) == document(tmp_path / "secot.json")["hard_problems"] < 16
+    assert all(row["curriculum"] == list(range(row["guidance_steps"], -1, -1)) for row in hard)
+    assert losses(tmp_path, "guided/all_wrong")
+    assert losses(tmp_path, "unguided/all_wrong")
+
+
+def test_guidance_stands_in_the_prompt_and_shortens_to_nothing(options, data, tmp_path):
+    problems = [row["problem"] for row in rows(data("cot") / "train.jsonl")]
+    plan = [
+        {"problem": p, "in_reach": False, "guidance_steps": 2, "curriculum": [2, 1, 0]}
+        for p in problems
+    ]
+    write_json(tmp_path / "plan.json", plan)
+    trainer = built(
+        options,
+        tmp_path / "out",
+        dataset_name=None,
+        plan=tmp_path / "plan.json",
+        guidance="curriculum",
+    )
+    trainer.state.max_steps, steps = 3, []
+    for trainer.state.global_step in range(3):
+        prompts = [
+            trainer.codec.decode(ids)
+            for ids in trainer._tokenize_prompts([f"{n} 1" for n in range(8)])[0]
+        ]
+        steps.append(
+            max(prompt.partition("Partial solution:")[2].count("Step ") for prompt in prompts)
+        )
+    assert steps == [2, 1, 0]
+
+
+def test_sampling_that_would_skew_the_ratio_is_refused(options, tmp_path):
+    refused("top_p cannot be set", "grpo", top_p=0.9, output_dir=tmp_path, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more",
+    [{"temperature": 1.3, "vllm_enable_sleep_mode": False}, {"temperature": 0.9, "use_peft": True}],
+    ids=["full", "lora"],
+)
+def test_colocated_vllm_keeps_the_trainers_weights_after_steps_and_a_resume(
+    options, tmp_path, monkeypatch, more
+):
+    command = program(
+        "grpo", use_vllm=True, output_dir=tmp_path, **options | more | {"learning_rate": 3e-3}
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        execute(command, status=75)
+    execute(command)
+    gaps = losses(tmp_path, "sampling/sampling_logp_difference/max")
+    assert len(gaps) == 3
+    assert max(gaps) < 1e-3 < losses(tmp_path, "kl")[-1]

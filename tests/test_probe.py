@@ -1,0 +1,164 @@
+from math import exp
+from random import Random
+
+import pytest
+from support import SMALL, document, gsm8k_source, plain_logprobs, refused, rows, run
+
+from secot.evaluation.statistics import rate
+from secot.models.codec import Codec
+from secot.reach.fit import fit
+
+
+@pytest.fixture(scope="module")
+def probed(once, trained, data):
+    options = {
+        "problems": data("cot") / "train.jsonl",
+        "sizes": {"train": 12},
+        "rollouts": 12,
+        "max_new_tokens": 90,
+    }
+    options |= {
+        "model": trained("cot"),
+        "temperature": 0.8,
+        "temperatures": [1.5],
+        "rare_effort": 6,
+    }
+    return options, once("probe", lambda out: run("probe", out=out, **options))
+
+
+def test_i_eff_is_the_plain_surprisal_and_bounds_the_hit_rate(probed, trained, data):
+    codec = Codec.load(str(trained("cot")))
+    for row, known in zip(
+        rows(probed[1] / "probe.jsonl"), rows(data("cot") / "train.jsonl"), strict=False
+    ):
+        guidance = "".join(text for text, _ in row["tokens"])
+        assert known["completion"][0]["content"].startswith(guidance)
+        nats = -sum(
+            plain_logprobs(
+                trained("cot"), codec.prompt_ids(known["prompt"]), codec.encode(guidance), 0.8
+            )
+        )
+        assert row["i_eff"] == pytest.approx(nats, abs=1e-3) == sum(row["i_eff_steps"])
+        assert row["i_eff_legal"] <= row["i_eff"] + 1e-3 < row["i_eff_wrong"]
+        assert exp(-nats) - 0.2 <= row["stages"][0]["hit"]["rate"]
+        assert 0 <= row["spectral_gap"] <= 1
+        assert row["plan"]["in_reach"]
+
+
+def test_batches_change_nothing(probed, tmp_path):
+    single = rows(run("probe", out=tmp_path, chunk=3, **probed[0]) / "probe.jsonl")
+    for one, other in zip(single, rows(probed[1] / "probe.jsonl"), strict=True):
+        assert one["i_eff"] == pytest.approx(other["i_eff"], abs=1e-3)
+        assert one["plan"] == other["plan"]
+
+
+def test_grpo_reads_the_plan(probed, trained, tmp_path):
+    plan = rows(probed[1] / "plan.jsonl")
+    hard = [row for row in plan if not row["in_reach"]]
+    assert 0 < len(hard) < len(plan)
+    options = {
+        "config": "configs/grpo/tiny.yaml",
+        "max_steps": 2,
+        "per_device_train_batch_size": 16,
+        "validation_count": 0,
+        "no_signal_steps": 0,
+    }
+    run(
+        "grpo",
+        model_name_or_path=trained("cot"),
+        plan=probed[1],
+        guidance="curriculum",
+        output_dir=tmp_path,
+        **options,
+    )
+    assert document(tmp_path / "secot.json")["hard_problems"] == len(hard)
+
+
+def test_splitting_agrees_with_plain_sampling_on_a_real_model(trained, data, tmp_path):
+    from secot.decoding.driver import drive
+    from secot.models.engine import open_engine
+    from secot.evaluation.subject import Subject
+    from secot.reach.guidance import Guide
+    from secot.reach.probe import ProbeSettings
+    from secot.reach.rollouts import Walker
+
+    settings = ProbeSettings(
+        model=str(trained("cot")), problems=data("cot") / "train.jsonl", out=tmp_path
+    )
+    subject = Subject.of(settings, [], 0)
+    guides = (
+        Guide(subject.task, item.problem, subject.form, subject.codec) for item in subject.items
+    )
+    walker = Walker(max(guides, key=lambda guide: len(guide.steps)), 0, 45, None)
+    with open_engine(settings.model, settings) as engine:
+        (plain, _), (split, _) = drive(
+            engine, [walker.stage(0, 1000, 1.6, 0), walker.rare(100, 4, 1.6, 0)]
+        )
+    assert 0.01 < plain["hit"]["rate"] < 0.5
+    assert split["estimate"] == pytest.approx(plain["hit"]["rate"], rel=0.35)
+
+
+@pytest.mark.parametrize("task", ["gridworld", "game24", "gsm8k", "prontoqa"])
+def test_every_task_can_be_probed(base, tmp_path, task):
+    options = {
+        "gridworld": SMALL | {"train_size": 3},
+        "gsm8k": gsm8k_source(tmp_path),
+        "prontoqa": {"train_hops": 1},
+    }
+    out = run(
+        "probe",
+        model=base,
+        task=task,
+        task_options=options.get(task, {}),
+        count=1,
+        shots=0,
+        rollouts=2,
+        rare_effort=2,
+        max_new_tokens=130,
+        out=tmp_path / "out",
+    )
+    [row] = rows(out / "probe.jsonl")
+    assert row["i_eff"] > 20
+    assert (row["stages"][0]["hit"]["rate"], row["stages"][-1]["hit"]["rate"]) == (0, 1)
+    assert row["rare"]["estimate"] == 0 < row["rare"]["high"]
+
+
+@pytest.mark.parametrize("cause", ["I_eff", "distance"])
+def test_the_fit_finds_the_true_predictor(cause):
+    random, table = Random(0), []
+    for _ in range(80):
+        values = {"I_eff": random.uniform(0, 20), "distance": random.uniform(0, 20)}
+        hits = sum(random.random() < 1 / (1 + (1 + values[cause]) ** 2 / 9) for _ in range(32))
+        stage = {"guidance_steps": 0, "hit_steps": [], "hit": rate(hits, 32)}
+        table.append(
+            {
+                "stages": [stage],
+                "steps": 1,
+                "i_eff_legal_steps": None,
+                "i_eff_steps": [values["I_eff"]],
+                "tokens_steps": [4],
+                "distances": [values["distance"]],
+            }
+        )
+    found = fit(table, 0.05)
+    assert (
+        min(found["predictors"], key=lambda name: found["predictors"][name]["held_out_loss"])
+        == cause
+    )
+    assert cause != "I_eff" or found["threshold_nats"] == pytest.approx(12, abs=2)
+
+
+def test_the_report_shows_the_probe(probed, tmp_path):
+    page = (run("report", probed[1], out=tmp_path) / "report.html").read_text()
+    for title in (
+        "Hit rate against I_eff",
+        "Curriculum stages",
+        "Temperature",
+        "The plan",
+        'nats" style=',
+    ):
+        assert title in page
+
+
+def test_a_direct_model_has_no_steps_to_probe(trained, tmp_path):
+    refused("direct has none", "probe", model=trained("direct"), count=1, out=tmp_path)

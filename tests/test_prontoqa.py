@@ -1,0 +1,80 @@
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import document, public, refused, save
+
+from secot.tasks import load_task, read_problems
+from secot.tasks.prontoqa.generate import random_problem
+from secot.tasks.prontoqa.logic import sentences
+
+TASK = load_task("prontoqa")
+CAT = {
+    "question": "Cats are felines. Every feline is not cold. Each dog is cold. Sam is a cat.",
+    "query": "True or false: Sam is cold.",
+    "answer": "False",
+}
+
+
+@given(st.integers(1, 20), st.integers(0, 10**6))
+def test_a_generated_problem_has_its_hops_and_a_proof(hops, seed):
+    problem = TASK.parse(random_problem(hops, Random(seed)))
+    assert TASK.features(problem)["hops"] == hops
+    assert problem.theory.proves([branch.action for branch in TASK.gold(problem)])
+
+
+def shortcuts(problem):
+    """Guesses that do no deduction. Each picks one of the rules that name the asked property."""
+    theory, text = problem.theory, problem.question.lower()
+    rules = [rule for rule in theory.rules.values() if rule[1].word == theory.asked.word]
+    picked = {
+        "frequent subject": max(rules, key=lambda rule: text.count(rule[0].word)),
+        "first rule": rules[0],
+        "last rule": rules[-1],
+        "subject named last": max(rules, key=lambda rule: text.rfind(rule[0].word)),
+        "subject named first": min(rules, key=lambda rule: text.find(rule[0].word)),
+    }
+    guesses = {name: rule[1].holds == theory.asked.holds for name, rule in picked.items()}
+    return guesses | {"always true": True, "sign of the query": theory.asked.holds}
+
+
+def test_shortcuts_score_about_half():
+    problems = [TASK.parse(random_problem(1 + n % 5, Random(n))) for n in range(1000)]
+    for name in shortcuts(problems[0]):
+        assert 440 < sum(shortcuts(p)[name] == p.label for p in problems) < 560, name
+
+
+@pytest.mark.parametrize("name", ["345hop_random_true.json", "logic_lm_dev.json"])
+def test_the_prover_derives_every_public_label(name):
+    # Reading a problem proves its label, and refuses the file if the two differ.
+    assert len(list(read_problems(TASK, public(f"prontoqa/{name}")))) == 400
+
+
+def test_every_public_proof_is_accepted():
+    for entry in document(public("prontoqa/345hop_random_true.json")).values():
+        for example in entry.values():
+            assert TASK.parse(example).theory.proves(example["chain_of_thought"])
+
+
+def test_a_right_label_with_a_wrong_proof_does_not_score_as_a_proof():
+    problem = TASK.parse(CAT)
+    proof = sentences(
+        "Sam is a cat. Every cat is a feline. Sam is a feline. Felines are not cold. Sam is not cold."
+    )
+    assert TASK.other_scores(problem, "false", proof) == {"proof": True}
+    for wrong in (proof[:3], proof[3:], [*proof[:1], "Cats are not cold.", proof[-1]]):
+        assert TASK.other_scores(problem, "false", wrong) == {"proof": False}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"answer": "True"}, "the rules prove False"),
+        ({"query": "True or false: Sam is red."}, "neither true nor false"),
+        ({"question": "Sam likes cats."}, "cannot read the sentence"),
+    ],
+)
+def test_a_malformed_problem_is_named(tmp_path, change, cause):
+    problems = save(tmp_path / "p.jsonl", [CAT, CAT | change])
+    refused(f"row 2: .*{cause}", "data", task="prontoqa", problems=problems, out=tmp_path / "out")

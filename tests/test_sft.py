@@ -1,0 +1,347 @@
+import json
+import shutil
+from math import exp
+
+import pytest
+import torch
+from support import (
+    CHAT_TEMPLATE,
+    SMALL,
+    WORLD,
+    assert_same_weights,
+    base_model,
+    document,
+    losses,
+    plain_logprobs,
+    public,
+    random_model,
+    refused,
+    rows,
+    run,
+    save,
+    weights,
+)
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from secot.errors import Interrupted
+from secot.models.attention import load_model
+from secot.models.codec import Codec
+from secot.models.packing import Continuation, Family, Packing
+from secot.training.corpus import Corpus, encode
+from secot.traces.format import MARKERS
+
+QUICK = {"candidates": 1, "validation_count": 0, "logging_steps": 1}
+
+
+def sft(model, folder, out, **options):
+    return run(
+        "sft", model_name_or_path=model, dataset_name=folder, output_dir=out, **QUICK | options
+    )
+
+
+@pytest.fixture(scope="module")
+def one_world(once):
+    def build(out):
+        problems = save(out.with_suffix(".jsonl"), [WORLD])
+        run("data", task="gridworld", trace="cot", task_options=SMALL, problems=problems, out=out)
+
+    return once("one-world", build)
+
+
+@pytest.mark.parametrize(
+    ("template", "tied", "lora"),
+    [
+        (None, False, False),
+        (None, True, True),
+        (CHAT_TEMPLATE, False, True),
+        (CHAT_TEMPLATE, True, False),
+    ],
+    ids=["base", "base-tied-lora", "chat-lora", "chat-tied"],
+)
+def test_an_overfitted_export_stops_by_itself_in_stock_transformers(
+    one_world, tmp_path, template, tied, lora
+):
+    base = base_model(
+        tmp_path / "base", "qwen2" if tied else "llama", tied, template, dead_rows=True
+    )
+    out = sft(
+        base,
+        one_world,
+        tmp_path / "out",
+        max_steps=60,
+        learning_rate=0.01,
+        use_peft=lora,
+        lr_scheduler_type="constant",
+    )
+    [row] = rows(one_world / "train.jsonl")
+    tokenizer = AutoTokenizer.from_pretrained(out)
+    prompt = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)["input_ids"]
+    assert tuple(prompt) == Codec.load(str(out)).prompt_ids(row["prompt"])
+    assert prompt.count(tokenizer.bos_token_id) == 1
+    assert [len(tokenizer.encode(m, add_special_tokens=False)) for m in MARKERS] == [1] * 4
+    model = AutoModelForCausalLM.from_pretrained(out)
+    reply = model.generate(torch.tensor([prompt]), max_new_tokens=200)[0, len(prompt) :].tolist()
+    assert tokenizer.decode(reply) == row["completion"][0]["content"] + (
+        "<|done|>" if template else "<|eos|>"
+    )
+    assert exp(plain_logprobs(out, prompt, reply)[-1]) > 0.99
+    assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_merged_lora_export_has_the_loss_of_the_model_in_training(one_world, tmp_path, tied):
+    base = base_model(tmp_path / "base", tied=tied)
+    options = {"use_peft": True, "learning_rate": 0.01, "lr_scheduler_type": "constant"}
+    out = sft(
+        base,
+        one_world,
+        tmp_path / "out",
+        max_steps=4,
+        candidates=4,
+        keep_candidates=True,
+        **options,
+    )
+    [row], codec = rows(one_world / "train.jsonl"), Codec.load(str(out))
+    ids = codec.prompt_ids(row["prompt"]), codec.completion_ids(row["completion"][0]["content"])
+    after_three = -sum(plain_logprobs(out / "steps/3", *ids)) / len(ids[1])
+    assert after_three == pytest.approx(losses(out)[3], abs=2e-3)
+
+
+def test_qwens_real_tokenizer_and_terminator(one_world, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(public("qwen2.5/0.5B"))
+    random_model("qwen2", tokenizer, tied=True).save_pretrained(tmp_path / "base")
+    tokenizer.save_pretrained(tmp_path / "base")
+    out = sft(tmp_path / "base", one_world, tmp_path / "out", max_steps=1, learning_rate=0)
+    [row], codec = rows(one_world / "train.jsonl"), Codec.load(str(out))
+    terminator = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    ids = codec.prompt_ids(row["prompt"]), codec.completion_ids(row["completion"][0]["content"])
+    assert ids[1][-1] == terminator in codec.stop_ids
+    assert terminator in document(out / "generation_config.json")["eos_token_id"]
+    assert codec.decode(ids[1]) == row["completion"][0]["content"]
+    assert losses(out)[0] == pytest.approx(-sum(plain_logprobs(out, *ids)) / len(ids[1]), rel=1e-3)
+
+
+def test_a_trace_one_token_too_long_is_refused_or_counted(base, data, tmp_path):
+    corpus = Corpus.open(data("se-cot"), None)
+    encoded = encode(Codec.load(str(base)).with_markers(), list(corpus.examples()), False)
+    lengths = [row.length for row in encoded]
+    options = {
+        "model_name_or_path": base,
+        "dataset_name": corpus.folder,
+        "max_steps": 1,
+        "max_length": max(lengths) - 1,
+        **QUICK,
+    }
+    refused(f"has {max(lengths):,} tokens", "sft", output_dir=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+    record = document(
+        run("sft", output_dir=tmp_path / "out", too_long="drop", **options) / "secot.json"
+    )
+    assert (
+        sum(record["dropped_by_size"].values())
+        == lengths.count(max(lengths))
+        == 8 - record["examples"]
+    )
+
+
+def test_packed_branches_see_only_their_prompt_and_themselves(base):
+    model = load_model(str(base), "float32")
+    families = [
+        Family(
+            (5, 6, 7),
+            [Continuation((8, 9)), Continuation((10, 11, 12), 1), Continuation((4,) * 200)],
+        ),
+        Family((13,), [Continuation((14, 15)), Continuation((16,))]),
+        Family((17, 18), [Continuation((19, 20, 21))]),
+    ]
+    alone = [
+        p
+        for prompt, branches in families
+        for ids, given in branches
+        for p in plain_logprobs(base, prompt, ids)[given:]
+    ]
+    assert Packing(families).logprobs(model, model.config.vocab_size)[0].tolist() == pytest.approx(
+        alone, abs=1e-4
+    )
+
+
+SGD = {"optim": "sgd", "learning_rate": 0.5, "max_steps": 1, "warmup_steps": 0, "max_grad_norm": 0}
+
+
+def test_gradients_equal_the_stock_trainers_however_a_batch_is_cut(base, data, tmp_path):
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    start = sft(base, data("se-cot"), tmp_path / "start", max_steps=1)
+    outs = [
+        sft(
+            start,
+            data("se-cot"),
+            tmp_path / str(size),
+            per_device_train_batch_size=size,
+            gradient_accumulation_steps=8 // size,
+            **SGD,
+        )
+        for size in (8, 2, 1)
+    ]
+    codec, table = Codec.load(str(start)), []
+    for row in rows(data("se-cot") / "train.jsonl"):
+        prompt, completion = (
+            codec.prompt_ids(row["prompt"]),
+            codec.completion_ids(row["completion"][0]["content"]),
+        )
+        table.append(
+            {
+                "input_ids": prompt + completion,
+                "completion_mask": [0] * len(prompt) + [1] * len(completion),
+            }
+        )
+    config = SFTConfig(
+        tmp_path / "stock",
+        per_device_train_batch_size=8,
+        completion_only_loss=True,
+        max_length=None,
+        bf16=False,
+        use_cpu=True,
+        **SGD,
+    )
+    stock = SFTTrainer(str(start), config, train_dataset=Dataset.from_list(table))
+    stock.train()
+    stock.save_model(tmp_path / "stock")
+    assert (
+        weights(outs[0])["lm_head.weight"] - weights(start)["lm_head.weight"]
+    ).abs().max() > 1e-3
+    for out in outs:
+        assert_same_weights(out, tmp_path / "stock", 1e-5)
+
+
+def test_small_updates_survive_a_bfloat16_checkpoint_and_bfloat16_compute(
+    base, one_world, tmp_path
+):
+    half = shutil.copytree(base, tmp_path / "half")
+    AutoModelForCausalLM.from_pretrained(base, dtype=torch.bfloat16).save_pretrained(half)
+    options = {
+        "learning_rate": 1e-6,
+        "max_steps": 10,
+        "export_dtype": "float32",
+        "lr_scheduler_type": "constant",
+    }
+    name = "model.layers.0.mlp.up_proj.weight"
+    moved = [
+        weights(sft(half, one_world, tmp_path / str(bf16), bf16=bf16, **options))[name]
+        - weights(half)[name]
+        for bf16 in (True, False)
+    ]
+    assert torch.cosine_similarity(moved[0].flatten(), moved[1].flatten(), 0) > 0.95
+    assert 0.95 < moved[0].norm() / moved[1].norm() < 1.05
+
+
+@pytest.mark.parametrize(
+    "options", [{"use_peft": True, "lora_dropout": 0.1}, {"muon_learning_rate": 0.01}], ids=str
+)
+def test_resuming_in_a_later_epoch_equals_an_unbroken_run(
+    base, data, tmp_path, monkeypatch, options
+):
+    options = options | {"max_steps": 7, "per_device_train_batch_size": 3, "learning_rate": 0.01}
+    unbroken = sft(base, data("cot"), tmp_path / "unbroken", **options)
+    monkeypatch.setenv(
+        "SECOT_STOP_FILE", str(tmp_path)
+    )  # It exists, so each attempt takes one step.
+    for step in range(1, 5):
+        with pytest.raises(Interrupted, match=f"step {step}"):
+            sft(base, data("cot"), tmp_path / "broken", **options)
+    refused("unfinished", "eval", model=tmp_path / "broken", out=tmp_path / "eval")
+    monkeypatch.delenv("SECOT_STOP_FILE")
+    resumed = sft(base, data("cot"), tmp_path / "broken", **options)
+    assert_same_weights(resumed, unbroken)
+    assert losses(resumed, "learning_rate") == losses(unbroken, "learning_rate")
+
+
+def test_the_snapshot_with_the_best_validation_success_is_exported(data, trained, tmp_path):
+    # The model already solves the validation worlds, and training on others makes it forget.
+    folder = run(
+        "data",
+        task="gridworld",
+        task_options=SMALL,
+        sizes={"train": 4, "validation": 1, "test": 0, "5x5": 0},
+        trace="direct",
+        out=tmp_path / "data",
+    )
+    known = run(
+        "data",
+        task="gridworld",
+        task_options=SMALL,
+        problems=folder / "validation.jsonl",
+        trace="direct",
+        out=tmp_path / "known",
+    )
+    start = sft(trained("direct"), known, tmp_path / "start", max_steps=30, learning_rate=0.003)
+    (start / "secot.json").unlink()
+    options = {
+        "max_steps": 30,
+        "learning_rate": 0.01,
+        "warmup_steps": 29,
+        "candidates": 10,
+        "keep_candidates": True,
+    }
+    out = sft(
+        start,
+        folder,
+        tmp_path / "out",
+        validation_count=1,
+        validation={"max_new_tokens": 30},
+        **options,
+    )
+    record = document(out / "secot.json")
+    assert (
+        record["step"] == max(point["step"] for point in record["validation"] if point["rate"]) < 30
+    )
+    assert_same_weights(out, out / f"steps/{record['step']}")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"lerning_rate": 1}, "did you mean 'learning_rate'"),
+        ({"packing": True}, "packing cannot be set"),
+        ({"model_name_or_path": "./absent"}, "no model folder"),
+        ({"lr_scheduler_type": "wavy"}, "wavy"),
+    ],
+)
+def test_bad_settings_are_refused_by_training_and_by_check(base, data, tmp_path, options, cause):
+    options = {
+        "model_name_or_path": base,
+        "dataset_name": data("cot"),
+        "output_dir": tmp_path / "out",
+        **options,
+    }
+    for command in ("check", "sft"):
+        refused(cause, command, **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_check_needs_no_weights(data, tmp_path, capsys):
+    model = shutil.copytree(public("qwen2.5/0.5B"), tmp_path / "model")
+    shutil.copy(public("qwen2.5/7B-Instruct/config.json"), model)
+    options = {
+        "config": "configs/sft/one-24gb-gpu.yaml",
+        "model_name_or_path": model,
+        "dataset_name": data("se-cot"),
+        "output_dir": tmp_path / "out",
+    }
+    capsys.readouterr()
+    run(
+        "check",
+        "--json",
+        gpus=2,
+        num_train_epochs=3,
+        lora_embeddings=False,
+        candidates=1,
+        **options,
+    )
+    found = json.loads(capsys.readouterr().out)
+    assert (found["effective_batch_size"], found["steps"]) == (32, 3)
+    assert found["estimates"]["parameters"] == 7_615_616_512
+    assert "<|im_end|>" in found["stop_tokens"]
+    refused("too long", "check", max_length=50, **options)
+    assert not (tmp_path / "out").exists()
