@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from secot import cli
@@ -154,7 +156,7 @@ def plain_logprobs(folder, prompt, continuation, temperature=1):
 
 
 def base_model(folder, family="llama", tied=False, template=None, dead_rows=False):
-    """A random model like a published base: a BOS, pad = EOS, chat tokens, and perhaps no template."""
+    """A random model like a published base: a BOS, pad = EOS, and perhaps no chat template."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
     from transformers import PreTrainedTokenizerFast
@@ -213,6 +215,41 @@ def random_model(family, tokenizer, tied):
 
 
 CHAT_TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|done|>{% endfor %}"
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|done|>{% "
+    "endfor %}"
     "{{ '<|turn|>assistant\n' if add_generation_prompt else '' }}"
 )
+
+
+def isolated(*commands):
+    """One command line that runs `commands` side by side, in a network of their own.
+
+    Rendezvous stores and Slurm's daemons listen on every interface, and there only loopback exists.
+    """
+    if subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
+        pytest.skip("this machine cannot make a network namespace")
+    jobs = "".join(f'{shlex.join(map(str, command))} & jobs="$jobs $!"; ' for command in commands)
+    script = (
+        f"ip link set lo up; {jobs} status=0; for job in $jobs; do wait $job || status=$?; done; "
+        "exit $status"
+    )
+    return ["unshare", "-rn", "bash", "-c", script]
+
+
+@contextmanager
+def vllm_server(model, *more, **environment):
+    """The URL of a real `vllm serve` on loopback."""
+    from secot.models.vllm_engine import vllm_defaults
+
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    flags = [f"--{key}" + ("" if v is True else f"={v}") for key, v in vllm_defaults().items()]
+    serve = [Path(sys.executable).with_name("vllm"), "serve", model, "--host", "127.0.0.1"]
+    with started([*serve, "--port", port, *flags, *more], env=os.environ | environment) as server:
+
+        def is_up():
+            assert server.poll() is None
+            with suppress(httpx.ConnectError):
+                return httpx.get(f"{url}/health", trust_env=False).is_success
+
+        wait_for(is_up, pause=0.5)
+        yield url

@@ -145,5 +145,8 @@ def test_data_scores_reports_and_the_mdp_need_no_torch(tmp_path):
         words("report", "score", out="report"),
         words("mdp", dims=3, branching=3, temperature=1, horizon=5, distance=2),
     ]
-    code = f"import sys, secot.cli\nfor c in {commands}: secot.cli.run(c)\nprint('torch' in sys.modules)"
+    code = (
+        f"import sys, secot.cli\nfor c in {commands}: secot.cli.run(c)\nprint('torch' in "
+        "sys.modules)"
+    )
     assert execute([sys.executable, "-c", code], cwd=tmp_path).stdout.endswith("False\n")

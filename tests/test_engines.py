@@ -1,15 +1,12 @@
 """One contract for every engine, checked against stock transformers."""
 
-import os
 import shutil
-import sys
 from collections import Counter
 from math import exp
 from random import Random
 
-import httpx
 import pytest
-from support import document, free_port, plain_logprobs, refused, rows, run, started, wait_for
+from support import SMALL, document, free_port, plain_logprobs, refused, rows, run, vllm_server
 
 from secot.errors import UserError
 from secot.models.codec import Codec
@@ -39,22 +36,8 @@ def options(request, model):
     if request.param != "server":
         yield {"shards": 2} if request.param == "shards" else {"engine": request.param}
         return
-    from secot.models.vllm_engine import vllm_defaults
-
-    port = free_port()
-    flags = [f"--{key}" + ("" if v is True else f"={v}") for key, v in vllm_defaults().items()]
-    serve = [os.path.join(os.path.dirname(sys.executable), "vllm"), "serve", model]
-    with started([*serve, "--host", "127.0.0.1", "--port", port, *flags]) as server:
-
-        def is_up():
-            assert server.poll() is None
-            try:
-                return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
-            except httpx.ConnectError:
-                return False
-
-        wait_for(is_up, pause=0.5)
-        yield {"server": f"http://127.0.0.1:{port}"}
+    with vllm_server(model) as url:
+        yield {"server": url}
 
 
 def test_the_contract(options, model, data):
@@ -117,6 +100,35 @@ def test_an_evaluation_is_the_same_through_every_engine(options, model, data, tm
     summary = document(outs[1] / "summary.json")
     assert summary["correct"] >= 8 == summary["seen_in_training"]
     assert summary["decoding"]["repetition_penalty"] == 1
+
+
+def test_probes_and_bootstrapped_traces_are_the_same_through_every_engine(options, model, tmp_path):
+    if options == {"engine": "transformers"}:
+        options = {"chunk": 1}
+    # Shards sample as one process does. vLLM draws other samples, so those are made certain.
+    heat = 1.5 if "shards" in options else 0.1
+    shared = {"model": model, "count": 3, "rollouts": 4, "max_new_tokens": 200, "temperature": heat}
+    sides = {"one": {}, "other": options}
+    probes = [
+        rows(run("probe", out=tmp_path / name, **shared, **more) / "probe.jsonl")
+        for name, more in sides.items()
+    ]
+    for one, other in zip(*probes, strict=True):
+        assert one["i_eff"] == pytest.approx(other["i_eff"], abs=1e-3)
+        assert one["stages"] == other["stages"]
+    if "shards" in options:
+        shared = {
+            "task": "gridworld",
+            "task_options": SMALL,
+            "count": 3,
+            "proposer": model,
+            "step_tokens": 9,
+        }
+        built = [
+            run("data", out=tmp_path / f"data-{name}", **shared, **more)
+            for name, more in sides.items()
+        ]
+        assert rows(built[0] / "train.jsonl") == rows(built[1] / "train.jsonl")
 
 
 def test_a_batch_that_outgrows_memory_gives_the_same_replies(model):

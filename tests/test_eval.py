@@ -11,7 +11,6 @@ from secot.evaluation.run import EvalSettings
 from secot.evaluation.subject import Subject
 from secot.models.codec import Codec
 from secot.models.engine import EngineSettings, Request, open_engine
-from secot.tasks import content_key
 from secot.tasks.gridworld.world import GridSpace
 
 

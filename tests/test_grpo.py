@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from support import (
@@ -6,12 +8,13 @@ from support import (
     document,
     execute,
     gsm8k_source,
+    isolated,
     losses,
-    plain_logprobs,
     program,
     refused,
     rows,
     run,
+    vllm_server,
     weights,
 )
 
@@ -153,22 +156,37 @@ def test_sampling_that_would_skew_the_ratio_is_refused(options, tmp_path):
     refused("top_p cannot be set", "grpo", top_p=0.9, output_dir=tmp_path, **options)
 
 
+def assert_rollouts_came_from_the_trainers_weights(out):
+    gaps = losses(out, "sampling/sampling_logp_difference/max")
+    assert len(gaps) == 3
+    assert max(gaps) < 1e-3 < losses(out, "kl")[-1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "more",
-    [{"temperature": 1.3, "vllm_enable_sleep_mode": False}, {"temperature": 0.9, "use_peft": True}],
-    ids=["full", "lora"],
+    "more", [{"temperature": 1.3}, {"temperature": 0.9, "use_peft": True}], ids=["full", "lora"]
 )
-def test_colocated_vllm_keeps_the_trainers_weights_after_steps_and_a_resume(
-    options, tmp_path, monkeypatch, more
-):
+def test_colocated_vllm_follows_the_trainer_through_steps_and_a_resume(options, tmp_path, more):
     command = program(
         "grpo", use_vllm=True, output_dir=tmp_path, **options | more | {"learning_rate": 3e-3}
     )
-    with monkeypatch.context() as patch:
-        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
-        execute(command, status=75)
-    execute(command)
-    gaps = losses(tmp_path, "sampling/sampling_logp_difference/max")
-    assert len(gaps) == 3
-    assert max(gaps) < 1e-3 < losses(tmp_path, "kl")[-1]
+    execute(isolated(command), status=75, env=os.environ | {"SECOT_STOP_FILE": str(tmp_path)})
+    execute(isolated(command))
+    assert_rollouts_came_from_the_trainers_weights(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_vllm_server_follows_the_trainer(options, tmp_path):
+    switches = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    # Without a GPU, only an adapter can be sent to a server.
+    with vllm_server(
+        options["model_name_or_path"], "--enable-lora", "--max-loras=2", **switches
+    ) as url:
+        more = {
+            "vllm_mode": "server",
+            "vllm_server_base_url": url,
+            "learning_rate": 3e-3,
+            "use_peft": True,
+        }
+        run("grpo", use_vllm=True, output_dir=tmp_path, **options | more)
+    assert_rollouts_came_from_the_trainers_weights(tmp_path)

@@ -76,8 +76,8 @@ def test_grpo_reads_the_plan(probed, trained, tmp_path):
 
 def test_splitting_agrees_with_plain_sampling_on_a_real_model(trained, data, tmp_path):
     from secot.decoding.driver import drive
-    from secot.models.engine import open_engine
     from secot.evaluation.subject import Subject
+    from secot.models.engine import open_engine
     from secot.reach.guidance import Guide
     from secot.reach.probe import ProbeSettings
     from secot.reach.rollouts import Walker

@@ -60,7 +60,8 @@ def test_every_public_proof_is_accepted():
 def test_a_right_label_with_a_wrong_proof_does_not_score_as_a_proof():
     problem = TASK.parse(CAT)
     proof = sentences(
-        "Sam is a cat. Every cat is a feline. Sam is a feline. Felines are not cold. Sam is not cold."
+        "Sam is a cat. Every cat is a feline. Sam is a feline. Felines are not cold. Sam is "
+        "not cold."
     )
     assert TASK.other_scores(problem, "false", proof) == {"proof": True}
     for wrong in (proof[:3], proof[3:], [*proof[:1], "Cats are not cold.", proof[-1]]):

@@ -27,8 +27,8 @@ from secot.errors import Interrupted
 from secot.models.attention import load_model
 from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
-from secot.training.corpus import Corpus, encode
 from secot.traces.format import MARKERS
+from secot.training.corpus import Corpus, encode
 
 QUICK = {"candidates": 1, "validation_count": 0, "logging_steps": 1}
 

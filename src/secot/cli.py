@@ -1,6 +1,7 @@
 """The `secot` command. Each subcommand parses its settings and calls one function."""
 
 import errno
+import gc
 import os
 import pkgutil
 import sys
@@ -72,6 +73,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def main(command: str | None = None) -> None:
     """Run the command line. A launch script names its `command`."""
+    gc.set_threshold(50_000)  # The default spends a tenth of a long import or build on collecting.
     try:
         run([command, *sys.argv[1:]] if command else sys.argv[1:])
     except UserError as error:

@@ -145,7 +145,7 @@ def parse_arguments(cls: type[S], arguments: Sequence[str], prog: str) -> S:
             options = {"type": lambda text, key=key: parse_yaml(text, key), "metavar": "{K: V}"}
         parser.add_argument(*flags, dest=key, help=text, **options)
     known, rest = parser.parse_known_args(arguments)
-    given = {k: None if v == "null" else v for k, v in vars(known).items()}
+    given: dict[str, Any] = {k: None if v == "null" else v for k, v in vars(known).items()}
     config = read_config(given.pop("config")) if "config" in given else {}
     return cls.of(merge(config, given, _other_flags(rest)))
 
@@ -158,7 +158,7 @@ def _other_flags(arguments: list[str]) -> dict[str, Any]:
         flag = words.pop(0)
         if not flag.startswith("--"):
             raise UserError(f"unexpected argument {flag!r}")
-        value = parse_yaml(words.pop(0), flag) if words and words[0][:2] != "--" else True
+        value: Any = parse_yaml(words.pop(0), flag) if words and words[0][:2] != "--" else True
         for key in reversed(flag[2:].replace("-", "_").split(".")):
             value = {key: value}
         values = merge(values, value)

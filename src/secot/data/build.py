@@ -45,16 +45,16 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
     """The task's own options, as in --task_options.family scatter."""
     problems: Path | None = None
     """Write traces for all the problems in this file, in order, as one split."""
-    count: int | None = Field(None, ge=1)
+    count: int | None = Field(default=None, ge=1)
     """Draw this many problems, as one split."""
-    split: str | None = Field(None, pattern=r"^\w[\w-]*$")
+    split: str | None = Field(default=None, pattern=r"^\w[\w-]*$")
     """The name of that one split (default: train)."""
     sizes: dict[str, int] = Field(default={})
     """Rows per split, in place of the task's defaults; 0 leaves a split out."""
     seed: int = 0
     tokenizer: str | None = None
     """A model whose token counts the data card should give."""
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
     """Processes (default: one per core). The output does not depend on it."""
 
     incidental = frozenset({"workers", "problems", "proposer", *BootstrapSettings.speed_knobs})

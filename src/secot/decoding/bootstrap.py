@@ -29,12 +29,12 @@ _QUESTION = "Is the last step useful for solving the problem? Reply with Yes or 
 class BootstrapSettings(EngineSettings):
     proposer: str | None = None
     """A model that proposes the branches beside the gold step (Algorithm 2)."""
-    branches: int = Field(4, ge=2)
+    branches: int = Field(default=4, ge=2)
     """Branches per state, the gold one included."""
-    beam: int = Field(2, ge=1)
+    beam: int = Field(default=2, ge=1)
     """States expanded at each depth, the gold one included."""
-    temperature: float = Field(0.8, gt=0)
-    step_tokens: int = Field(96, ge=1)
+    temperature: float = Field(default=0.8, gt=0)
+    step_tokens: int = Field(default=96, ge=1)
     """A proposal that is not finished after this many tokens is counted as malformed."""
     order: Literal["reward", "gold-first"] = "reward"
 

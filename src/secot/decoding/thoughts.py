@@ -23,15 +23,15 @@ _QUESTION = "Can these steps lead to a correct solution? Reply with sure, likely
 
 
 class ThoughtSettings(Settings):
-    breadth: int = Field(5, ge=1)
-    proposals: int = Field(5, ge=1)
+    breadth: int = Field(default=5, ge=1)
+    proposals: int = Field(default=5, ge=1)
     """Samples of the next step, for each state."""
-    value_samples: int = Field(3, ge=1)
+    value_samples: int = Field(default=3, ge=1)
     value: Literal["judge", "likelihood"] | None = None
     """judge asks the model. likelihood ranks by its log-probability, and is the default for a
     model trained from scratch, which has never seen the question."""
-    max_depth: int = Field(80, ge=1)
-    step_tokens: int = Field(96, ge=1)
+    max_depth: int = Field(default=80, ge=1)
+    step_tokens: int = Field(default=96, ge=1)
 
 
 def tree_of_thoughts(

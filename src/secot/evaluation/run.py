@@ -38,20 +38,20 @@ class EvalSettings(SubjectSettings):
     """Evaluate a model."""
 
     method: Literal["single", "self-consistency", "pass@k", "tot"] = "single"
-    """One answer, the majority of several, the chance that any of k is right, or Tree of Thoughts."""
-    samples: int = Field(8, ge=1, le=4096)
+    """One answer, the majority of several, whether any of k is right, or Tree of Thoughts."""
+    samples: int = Field(default=8, ge=1, le=4096)
     """Per problem, for self-consistency and pass@k."""
-    temperature: float | None = Field(None, ge=0, le=100)
+    temperature: float | None = Field(default=None, ge=0, le=100)
     """By default a single answer is greedy, and the other methods sample at 0.8."""
-    max_new_tokens: int | None = Field(None, ge=1)
+    max_new_tokens: int | None = Field(default=None, ge=1)
     """The budget of one answer (default: 16,384, and 200,000 over all blocks in tree mode)."""
-    block_tokens: int = Field(1024, ge=1)
+    block_tokens: int = Field(default=1024, ge=1)
     """The budget of one expansion, in tree mode."""
     tot: ThoughtSettings = ThoughtSettings()
     """Settings of Tree of Thoughts, as in --tot.breadth 3."""
     draft: bool = True
     """Speed greedy decoding up by checking the solver's trace. The text stays the model's own."""
-    chunk: int = Field(512, ge=1)
+    chunk: int = Field(default=512, ge=1)
     """Problems between saves."""
 
     incidental = SubjectSettings.incidental | {"draft", "chunk"}

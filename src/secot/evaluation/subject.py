@@ -33,13 +33,13 @@ class SubjectSettings(RunSettings, EngineSettings):
     """A file of problems, in place of the task's own splits."""
     splits: list[str] = Field(default=[])
     """The task's splits to use. With problems, they are added to them."""
-    count: int | None = Field(None, ge=1)
+    count: int | None = Field(default=None, ge=1)
     """At most this many problems from the file and from each split."""
     sizes: dict[str, int] = Field(default={})
     """Problems per split, as in '{test: 200, 20x20: 50}', in place of splits and count."""
     trace: Trace | None = None
     """The format of worked examples and guidance (default: the checkpoint's, else cot)."""
-    shots: int | None = Field(None, ge=0, le=64)
+    shots: int | None = Field(default=None, ge=0, le=64)
     """Worked examples from the training split, in the prompt."""
     seed: int = 0
     """For sampling."""

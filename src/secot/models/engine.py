@@ -86,7 +86,7 @@ class EngineSettings(Settings):
     """auto: float32 on a CPU, and the checkpoint's own type on a GPU."""
     vllm_args: dict[str, Any] = Field(default={})
     """Arguments for vLLM's LLM, as in --vllm_args.tensor_parallel_size 2."""
-    shards: int = Field(1, ge=1, le=1024)
+    shards: int = Field(default=1, ge=1, le=1024)
     """Engines to run side by side, each in a process and on a GPU of its own."""
     shard_launcher: str | None = None
     """A command that starts each shard elsewhere, such as 'srun -N1 -n1 --gpus 1 --exact'."""

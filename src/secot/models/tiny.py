@@ -21,15 +21,15 @@ _PIECES = r"\s?\p{L}+\n?|\p{N}|\s?[^\s\p{L}\p{N}]+|\s+"
 
 
 class TinyShape(Settings):
-    hidden_size: int = Field(96, ge=8)
-    intermediate_size: int = Field(192, ge=8)
-    num_hidden_layers: int = Field(2, ge=1)
-    num_attention_heads: int = Field(2, ge=1)
-    head_dim: int = Field(64, ge=32, multiple_of=16)
-    rope_theta: float = Field(1e16, gt=1)
+    hidden_size: int = Field(default=96, ge=8)
+    intermediate_size: int = Field(default=192, ge=8)
+    num_hidden_layers: int = Field(default=2, ge=1)
+    num_attention_heads: int = Field(default=2, ge=1)
+    head_dim: int = Field(default=64, ge=32, multiple_of=16)
+    rope_theta: float = Field(default=1e16, gt=1)
     """So large that only a quarter of each head turns; the rest matches content at any distance."""
-    max_position_embeddings: int = Field(8192, ge=16)
-    merges: int = Field(500, ge=0)
+    max_position_embeddings: int = Field(default=8192, ge=16)
+    merges: int = Field(default=500, ge=0)
     """The most tokens to learn from the data, besides bytes and the task's own vocabulary."""
     factored: bool = True
     """Train each of the task's tokens as a sum of parts, such as a cell's x and y."""

@@ -146,7 +146,7 @@ class TransformersEngine(Engine):
         ends = [stops[request.stop] for request in requests]
         draws = [_draws(request) for request in requests]
         rows = list(range(len(requests)))
-        running, waiting = set(rows), []
+        running, waiting = set(rows), list[int]()
         ids, real = padded.clamp(min=0), padded >= 0
         while True:
             logits = cache.step(self.model, ids, real)

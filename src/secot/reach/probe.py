@@ -25,25 +25,25 @@ from secot.runs import FORMAT_VERSION, open_run
 class ProbeSettings(SubjectSettings):
     """Measure I_eff and reach, and write a plan for GRPO. By default on training problems."""
 
-    count: int | None = Field(100, ge=1)
+    count: int | None = Field(default=100, ge=1)
     """At most this many problems from the file and from each split."""
-    rollouts: int = Field(32, ge=1, le=100_000)
+    rollouts: int = Field(default=32, ge=1, le=100_000)
     """Per problem and curriculum stage."""
-    temperature: float = Field(1, ge=0.01, le=100)
+    temperature: float = Field(default=1, ge=0.01, le=100)
     temperatures: list[PositiveFloat] = Field(default=[])
     """Other temperatures for I_eff and unguided rollouts."""
-    radius: float = Field(0, ge=0)
+    radius: float = Field(default=0, ge=0)
     """A state this close to the guided endpoint is a hit."""
-    horizon: int | None = Field(None, ge=1)
+    horizon: int | None = Field(default=None, ge=1)
     """Steps in which a hit must come. The report sweeps all shorter horizons."""
-    max_new_tokens: int = Field(2048, ge=1)
+    max_new_tokens: int = Field(default=2048, ge=1)
     """The budget of one reply, its guidance included."""
-    threshold: float = Field(0.05, gt=0, lt=1)
+    threshold: float = Field(default=0.05, gt=0, lt=1)
     """A success rate above this is in reach."""
-    rare_effort: int = Field(16, ge=0)
+    rare_effort: int = Field(default=16, ge=0)
     """Rollouts per level and repeat, to estimate a hit rate that sampling found to be 0."""
-    rare_repeats: int = Field(4, ge=2)
-    chunk: int = Field(16, ge=1)
+    rare_repeats: int = Field(default=4, ge=2)
+    chunk: int = Field(default=16, ge=1)
     """Problems between saves."""
 
     incidental = SubjectSettings.incidental | {"chunk"}
@@ -60,9 +60,7 @@ def probe_problem(settings: ProbeSettings, subject: Subject, item: Item) -> Sear
     parts: list[Search[Any]] = [
         surprisal(guide, heat),
         policy_gap(guide, heat),
-        together(
-            [walker.stage(given, settings.rollouts, heat, seed) for given in range(count + 1)]
-        ),
+        walker.curriculum(settings.rollouts, heat, seed),
         together([walker.stage(0, settings.rollouts, other, seed) for other in others]),
         together([surprisal(guide, other) for other in others]),
     ]

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from secot.decoding.driver import Search
+from secot.decoding.driver import Search, together
 from secot.evaluation.statistics import rate
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
@@ -36,11 +36,38 @@ class Walker:
                 return visit
         return None
 
+    def curriculum(self, rollouts: int, temperature: float, seed: int) -> Search[list[Row]]:
+        """Every stage, from no guidance to all of it.
+
+        A rollout that happened to write the next stage's guidance, token for token, is a fair
+        sample of that stage as well. So each stage samples only what it cannot inherit.
+        """
+        stages: list[Row] = []
+        wholes: list[Ids] = []
+        every = range(len(self.guide.steps) + 1)
+        for given in every:
+            begun = self.guide.codec.encode(self.guide.text(given))
+            kept = [ids[len(begun) :] for ids in wholes if ids[: len(begun)] == begun]
+            if given and len(kept) < rollouts / 4:  # Waiting for each stage no longer pays.
+                rest = [self.stage(later, rollouts, temperature, seed) for later in every[given:]]
+                return stages + (yield from together(rest))
+            replies = kept + (yield self._requests(given, rollouts - len(kept), temperature, seed))
+            stages.append(self._judged(given, temperature, replies))
+            wholes = [begun + ids for ids in replies]
+        return stages
+
     def stage(self, given: int, rollouts: int, temperature: float, seed: int) -> Search[Row]:
-        guide, text = self.guide, self.guide.text(given)
+        replies = yield self._requests(given, rollouts, temperature, seed)
+        return self._judged(given, temperature, replies)
+
+    def _requests(self, given: int, count: int, temperature: float, seed: int) -> list[Request]:
+        begun = self.guide.codec.encode(self.guide.text(given))
+        seeds = (stable_hash(seed, given, temperature, n) for n in range(count))
+        return [self._request(begun, temperature, seed) for seed in seeds]
+
+    def _judged(self, given: int, temperature: float, replies: Sequence[Ids]) -> Row:
+        guide, text, rollouts = self.guide, self.guide.text(given), len(replies)
         begun = guide.codec.encode(text)
-        seeds = (stable_hash(seed, given, temperature, n) for n in range(rollouts))
-        replies = yield [self._request(begun, temperature, seed) for seed in seeds]
         judged = {
             ids: (self._first(begun + ids, len(guide.steps), given), guide.solves(text, ids))
             for ids in set(replies)
@@ -75,4 +102,5 @@ class Walker:
                     reached.append(ids[:cut])
             return reached
 
-        return split((), advance, len(self.guide.steps), effort, repeats, seed)
+        nothing: Ids = ()
+        return split(nothing, advance, len(self.guide.steps), effort, repeats, seed)

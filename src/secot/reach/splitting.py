@@ -59,7 +59,7 @@ def split_mdp(
     def advance(points: Sequence[Any], level: int, seed: int) -> Search[list[Any]]:
         nonlocal spent
         yield from ()
-        random, reached = np.random.default_rng(seed), []
+        random, reached = np.random.default_rng(seed), list[Any]()
         states, times = np.array([p[0] for p in points]), np.array([p[1] for p in points])
         while len(states := states[times < horizon]):
             times = times[times < horizon] + 1

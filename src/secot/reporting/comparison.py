@@ -63,7 +63,10 @@ def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Blo
 
     note = "95% Wilson intervals over problems."
     if any(method.trace == "se-cot-tree" for method in methods):
-        note += " In tree mode a decoder keeps the queue, so it is a method of its own and not the paper's SE-CoT."
+        note += (
+            " In tree mode a decoder keeps the queue, so it is a method of its own and not the "
+            "paper's SE-CoT."
+        )
     panels = {titled(key): {m.label: m.figure(key) for m in methods} for key in figures}
     yield Chart("success", "Success", bars(panels), note)
     rows = [[m.label, *(percent(m.figure(key)) for key in figures)] for m in methods]
@@ -75,7 +78,7 @@ def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Blo
         ]
         yield Table(f"score-{score}", f"Share {score}", ["method", *figures.values()], rows)
     if several := [method for method in methods if len(method.results) > 1]:
-        rows = [[m.label, *(_over_seeds(m, key) for key in figures)] for m in several]
+        rows = [[m.label, *(_over_seeds(m, key) or "-" for key in figures)] for m in several]
         note = "The mean, the standard deviation, and each seed."
         yield Table("seeds", "Success over seeds, in %", ["method", *figures.values()], rows, note)
     passes = [
@@ -148,7 +151,9 @@ def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[st
         yield solves + (f": {' and '.join(verdicts)}." if verdicts else ".")
     for method in methods:
         if seen := max(result.summary["seen_in_training"] for result in method.results):
-            yield f"{method.label} was trained on {seen:,} of these problems; see Runs for the rest."
+            yield (
+                f"{method.label} was trained on {seen:,} of these problems; see Runs for the rest."
+            )
 
 
 def _maps(method: Method, values: Sequence[float]) -> list[tuple[float, float, float]]:
@@ -165,7 +170,10 @@ def _by_size(methods: Sequence[Method], ranges: Row) -> Iterator[Block]:
     axes = methods[0].facts["axes"]
     if len(axes) == 2:
         panels = {method.label: _maps(method, method.success) for method in methods}
-        note = "The red box is the training range. Sizes are merged where problems are few; grey has none."
+        note = (
+            "The red box is the training range. Sizes are merged where problems are few; grey "
+            "has none."
+        )
         figure = heat_maps(panels, axes, _outline(axes, ranges))
         yield Chart("by-size", f"Success by {' and '.join(axes)}", figure, note)
     elif axes:
@@ -284,10 +292,20 @@ def _failure_kinds(methods: Sequence[Method]) -> Iterator[Block]:
             yield Table(key, title, ["kind", *(method.label for method in methods)], rows, note)
 
 
+def _format(form: Row | None) -> str | None:
+    words = (
+        value if isinstance(value, str) else key if value is True else f"{key} {value}"
+        for key, value in (form or {}).items()
+        if value
+    )
+    return ", ".join(words).replace("_", " ") or None
+
+
 def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[Block]:
     rows = [
         [
             method.label,
+            _format(method.facts["format"]),
             method.facts["metric"],
             method.facts["max_new_tokens"],
             percent(method.pooled(lambda summary: summary["cut_off"])),
@@ -306,6 +324,7 @@ def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[B
     ]
     columns = [
         "method",
+        "trace",
         "metric",
         "token budget",
         "cut off",
@@ -315,7 +334,10 @@ def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[B
     ]
     yield Table("runs", "Runs", columns, rows)
     if task and task.published:
-        note = "The SES paper's figures for Llama-3-8B on its own test set. They were not measured here."
+        note = (
+            "The SES paper's figures for Llama-3-8B on its own test set. They were not measured "
+            "here."
+        )
         rows = [[method, f"{share:.1%}"] for method, share in task.published.items()]
         yield Table(
             "published", "Published results, for reference", ["method", "success"], rows, note

@@ -74,7 +74,8 @@ def failure_cards(methods: Sequence[Method], task: Task[Any] | None, limit: int)
     if cards:
         failed = sum(not row["correct"] for m in methods for r in m.results for row in r.rows)
         note = (
-            f"{len(cards):,} of {failed:,} failures: up to {limit} per method, from its first seed. "
+            f"{len(cards):,} of {failed:,} failures: up to {limit} per method, from its first "
+            "seed. "
             "secot show draws any row of samples.jsonl in full."
         )
         yield Cards("Failed samples", "failures", cards, note)

@@ -16,23 +16,23 @@ _NEEDED = ("dims", "branching", "temperature", "horizon", "distance")
 class MdpSettings(RunSettings):
     """The chance that an unguided walk comes within a radius of the guided endpoint."""
 
-    dims: int | None = Field(None, ge=1, le=100_000)
+    dims: int | None = Field(default=None, ge=1, le=100_000)
     """D, the coordinates of a state."""
-    branching: int | None = Field(None, ge=2, le=1_000_000)
+    branching: int | None = Field(default=None, ge=2, le=1_000_000)
     """B, the values of a coordinate."""
-    temperature: float | None = Field(None, ge=0.001, le=1e9)
-    horizon: int | None = Field(None, ge=0, le=10**18)
+    temperature: float | None = Field(default=None, ge=0.001, le=1e9)
+    horizon: int | None = Field(default=None, ge=0, le=10**18)
     """Steps of the walk."""
-    distance: int | None = Field(None, ge=0)
+    distance: int | None = Field(default=None, ge=0)
     """The Hamming distance from the start to the endpoint."""
-    radius: int = Field(1, ge=0, le=2000)
-    split: int = Field(0, ge=0, le=100_000)
+    radius: int = Field(default=1, ge=0, le=2000)
+    split: int = Field(default=0, ge=0, le=100_000)
     """Also estimate the hit probability by splitting, with this many walks per level."""
     seed: int = 0
     paper: bool = False
     """Run the paper's six experiments, and write their tables and figures to --out."""
     out: Path | None = None
-    as_json: bool = Field(False, alias="json")
+    as_json: bool = Field(default=False, alias="json")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -72,7 +72,6 @@ def run_mdp(settings: MdpSettings) -> Row:
         print(json.dumps(found))
     else:
         for key, value in found.items():
-            print(
-                f"{key.replace('_', ' '):30}{f'{value:.6g}' if isinstance(value, float) else '-' if value is None else value}"
-            )
+            shown = f"{value:.6g}" if isinstance(value, float) else value
+            print(f"{key.replace('_', ' '):30}{'-' if shown is None else shown}")
     return found

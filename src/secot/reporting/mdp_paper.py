@@ -21,8 +21,14 @@ _TABLE_1 = [
     *((10, 0.0870, 42.62), (14, 0.0530, 55.67), (18, 0.0430, 73.71), (22, 0.0460, 89.26)),
 ]
 _TABLE_2 = {
-    **{0.3: 0.000180, 0.5: 0.004986, 0.8: 0.030291, 1.0: 0.052882},
-    **{1.5: 0.102817, 2.0: 0.136603, 3.0: 0.174379, 5.0: 0.205551},
+    0.3: 0.000180,
+    0.5: 0.004986,
+    0.8: 0.030291,
+    1.0: 0.052882,
+    1.5: 0.102817,
+    2.0: 0.136603,
+    3.0: 0.174379,
+    5.0: 0.205551,
 }
 _TABLE_3 = {
     0.3: 0.000240,
@@ -34,8 +40,12 @@ _TABLE_3 = {
 }
 _TABLE_4 = [1, 1, 1, 1, 0.5615, 0.5745, 0.5690, 0.5590, 0.5675, 1, 1, 1, 1]
 _TABLE_5 = {
-    **{(3, 3): (0.203, 0.999), (3, 4): (0.195, 0.976), (4, 3): (1, 1)},
-    **{(4, 4): (1, 1), (5, 3): (0.129, 0.675), (5, 4): (0.020, 0.339)},
+    (3, 3): (0.203, 0.999),
+    (3, 4): (0.195, 0.976),
+    (4, 3): (1, 1),
+    (4, 4): (1, 1),
+    (5, 3): (0.129, 0.675),
+    (5, 4): (0.020, 0.339),
 }
 _TABLE_5_I_EFF = 43.04
 """At D = 5, B = 4 and temperature 0.5. It is the only path of the sweep whose I_eff is given."""
@@ -75,7 +85,10 @@ def _guidance_length() -> Iterator[Block]:
         )
         exact.append(Point(ours, log(mdp.hit_probability(distance, 80))))
         rows.append([length, ours, nats, *_compared(mdp, distance, 80, published, 3000)])
-    note = "D = 6, B = 4, temperature 1, horizon 80. Distances of 4 and more give nearly the same rate, so those are loosely inferred."
+    note = (
+        "D = 6, B = 4, temperature 1, horizon 80. Distances of 4 and more give nearly the same "
+        "rate, so those are loosely inferred."
+    )
     yield Table(
         "table-1",
         "Table 1: guidance length",
@@ -91,7 +104,8 @@ def _guidance_length() -> Iterator[Block]:
         "fit to exact": [Point(end, intercept + slope * end) for end in (min(x), max(x))],
     }
     note = (
-        f"Our fit has alpha = {-slope:.4f} and R² = {correlation(x, y) ** 2:.3f}; the paper's has 0.0108 and 0.287. "
+        f"Our fit has alpha = {-slope:.4f} and R² = {correlation(x, y) ** 2:.3f}; the paper's "
+        "has 0.0108 and 0.287. "
         "Both are poor because reach depends on where the guidance ends, and not on its I_eff."
     )
     figure = curves(
@@ -122,7 +136,10 @@ def _temperature() -> Iterator[Block]:
         "published hit",
         "hit at distance 2",
     ]
-    note = "D = 4, B = 3, horizon 80. The gap is B / Z. A rate of 1 at every temperature fits only an endpoint within the radius of the start."
+    note = (
+        "D = 4, B = 3, horizon 80. The gap is B / Z. A rate of 1 at every temperature fits only "
+        "an endpoint within the radius of the start."
+    )
     yield Table("table-2", "Table 2: temperature", columns, rows, note)
     found = {heat: Mdp(3, 3, heat).describe(1, 0) for heat in _TABLE_3}
     values = {
@@ -161,7 +178,10 @@ def _curriculum() -> Iterator[Block]:
     mdp = Mdp(4, 3, 1)
     distances = [_distance(60, {mdp: published}) for published in _TABLE_4]
     rows = [[k, 12 - k, *_compared(mdp, d, 60, _TABLE_4[k], 2000)] for k, d in enumerate(distances)]
-    note = "D = 4, B = 3, temperature 1, horizon 60. Stages 4 to 8 all start at one distance, so their published rates differ by sampling alone."
+    note = (
+        "D = 4, B = 3, temperature 1, horizon 60. Stages 4 to 8 all start at one distance, so "
+        "their published rates differ by sampling alone."
+    )
     yield Table(
         "table-4", "Table 4: the curriculum", ["stage", "guidance left", *_COMPARED], rows, note
     )
@@ -177,7 +197,7 @@ def _curriculum() -> Iterator[Block]:
 
 
 def _sweep() -> Iterator[Block]:
-    heats, rows, hits = (0.5, 1, 2, 5), [], {}
+    heats, rows, hits = (0.5, 1, 2, 5), [], dict[Mdp, float]()
     for (dims, branching), rates in _TABLE_5.items():
         published = {Mdp(dims, branching, heat): p for heat, p in zip((0.5, 5), rates, strict=True)}
         distance = _distance(60, published)
@@ -220,7 +240,10 @@ def _sweep() -> Iterator[Block]:
         ]
         for dims, branching in _TABLE_5
     }
-    note = f"Each line runs over temperature. We give every path the {kept} kept steps of the one whose I_eff is published. At equal I_eff, the rates span nearly the whole range."
+    note = (
+        f"Each line runs over temperature. We give every path the {kept} kept steps of the one "
+        "whose I_eff is published. At equal I_eff, the rates span nearly the whole range."
+    )
     yield Chart(
         "figure-5",
         "Figure 5: I_eff against hit probability",
@@ -232,7 +255,10 @@ def _sweep() -> Iterator[Block]:
 def _horizon() -> Iterator[Block]:
     rows = [[h, 1.0, *(Mdp(4, 3, 1).hit_probability(d, h) for d in range(1, 5))] for h in _HORIZONS]
     columns = ["horizon", "published", *(f"exact at distance {d}" for d in range(1, 5))]
-    note = "D = 4, B = 3, temperature 1. The published rate of 1 fits only distance 1; from further away, the horizon matters."
+    note = (
+        "D = 4, B = 3, temperature 1. The published rate of 1 fits only distance 1; from further "
+        "away, the horizon matters."
+    )
     yield Table("horizon", "Experiment 6: the horizon", columns, rows, note)
 
 

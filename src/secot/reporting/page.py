@@ -29,7 +29,7 @@ class ReportSettings(RunSettings):
     title: str = "secot report"
     labels: list[str] = Field(default=[])
     """A method's name for each input. Inputs of one name and different seeds are aggregated."""
-    failures: int = Field(20, ge=0)
+    failures: int = Field(default=20, ge=0)
     """Failed samples to show per method."""
     task: list[str] = Field(default=[])
     """Your own tasks, to import so that their problems can be drawn."""

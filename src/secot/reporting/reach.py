@@ -31,7 +31,7 @@ _RATES = {
 
 def reach_section(name: str, label: str, folder: Path, summary: Row) -> Section:
     rows = load_rows(folder / "probe.jsonl")
-    overview: list[list[object]] = [
+    overview: list[Sequence[object]] = [
         *([f"mean {text}", summary["means"][key]] for key, text in _MEANS.items()),
         *([text, percent(summary[key])] for key, text in _RATES.items()),
         ["rollouts cut off", f"{summary['cut_off_share']:.1%}"],
@@ -136,7 +136,7 @@ def _sweeps(rows: Sequence[Row], summary: Row) -> Iterator[Block]:
 
 def _plan(rows: Sequence[Row]) -> Table:
     def rare(found: Row | None) -> str | None:
-        return found and "{estimate:.2g} ({low:.2g} to {high:.2g})".format(**found) or None
+        return (found and "{estimate:.2g} ({low:.2g} to {high:.2g})".format(**found)) or None
 
     table = [
         [
@@ -156,7 +156,10 @@ def _plan(rows: Sequence[Row]) -> Table:
         "guidance",
         "viable",
     ]
-    note = "Splitting estimates a hit rate where sampling found none. Guidance is the fewest steps that gave a success."
+    note = (
+        "Splitting estimates a hit rate where sampling found none. Guidance is the fewest steps "
+        "that gave a success."
+    )
     return Table("plan", "The plan", columns, table, note)
 
 

@@ -34,11 +34,11 @@ class ShowSettings(Settings):
 
     file: Path
     """A JSONL file, or the folder of a data set or an evaluation."""
-    row: int = Field(1, ge=1)
+    row: int = Field(default=1, ge=1)
     """Counted from 1, as in error messages and reports."""
     task: str | None = None
     """By default, the task that the folder records, or the built-in one that reads the row."""
-    context: int | None = Field(None, ge=1)
+    context: int | None = Field(default=None, ge=1)
     """Show only this many characters on each side of the mistake."""
 
     positional = "file"

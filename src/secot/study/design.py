@@ -46,10 +46,12 @@ class ModelEntry(Sections):
 
 
 class Method(Sections):
-    start: str | None = Field(None, alias="from")
+    start: str | None = Field(default=None, alias="from")
     """Another method, whose checkpoint this one begins with, or `base`."""
     tasks: list[str] | None = None
     """The tasks that it applies to (default: all)."""
+    task_options: Row = Field(default={})
+    """Changes to the task's."""
     at_steps: list[int] = Field(default=[])
     """Also evaluate these snapshots. Training must keep them: see keep_candidates."""
     evaluate: bool = True
@@ -59,14 +61,14 @@ class Resources(Settings):
     account: str | None = None
     partition: str | None = None
     time: str = "04:00:00"
-    nodes: int = Field(1, ge=1)
-    gpus: int = Field(0, ge=0)
+    nodes: int = Field(default=1, ge=1)
+    gpus: int = Field(default=0, ge=0)
     """Per node. Training runs one process on each."""
-    cpus: int | None = Field(None, ge=1)
+    cpus: int | None = Field(default=None, ge=1)
     memory: str | None = None
     accelerate: str = "configs/accelerate/ddp.yaml"
     """How several training processes work together."""
-    warning_seconds: int = Field(300, ge=1)
+    warning_seconds: int = Field(default=300, ge=1)
     """How long before its time limit a job saves and requeues."""
     sbatch: list[str] = Field(default=[])
     """More arguments for sbatch, such as --qos=long."""
@@ -78,7 +80,7 @@ class Design(Sections):
     tasks: dict[Name, TaskEntry] = Field(min_length=1)
     models: dict[Name, ModelEntry] = Field(default={"model": ModelEntry()}, min_length=1)
     methods: dict[Name, Method] = Field(min_length=1)
-    jobs: int = Field(1, ge=1)
+    jobs: int = Field(default=1, ge=1)
     """Steps that run side by side without Slurm."""
     cluster: dict[str, Any] = Field(default={})
     """Resources. A key such as `sft` holds those that differ for that kind of step."""

@@ -1,4 +1,4 @@
-"""Submitting a study's steps as dependent Slurm jobs that save on the warning signal and requeue."""
+"""A study's steps as dependent Slurm jobs, which save on the warning signal and requeue."""
 
 import shlex
 import shutil
@@ -18,7 +18,7 @@ rm -f "$SECOT_STOP_FILE"
 trap 'touch "$SECOT_STOP_FILE"; {on_warning}' USR1
 {prologue}{command} &
 step=$!
-while wait $step; status=$?; kill -0 $step 2>/dev/null; do :; done
+while kill -0 $step 2>/dev/null; do wait $step; done
 wait $step
 status=$?
 if [[ $status != 0 && -e $SECOT_STOP_FILE && ${{SLURM_RESTART_COUNT:-0}} -lt 50 ]]; then

@@ -158,7 +158,7 @@ class _Cell:
         recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
         shared: Row = {"task": task.task or self.task, "seed": self.seed}
         if kind != "sft":
-            shared["task_options"] = task.task_options
+            shared["task_options"] = task.task_options | method.task_options
         return merge(recipe, shared, values)
 
     def base(self, method: Method) -> str:

@@ -151,7 +151,7 @@ class Game24(Task[Puzzle]):
         if not (step := _STEP.fullmatch(action)):
             return Verdict()
         left, symbol, right = Fraction(step[1]), step[2], Fraction(step[3])
-        if (symbol, right) == ("/", 0) or OPERATIONS[symbol](left, right) != Fraction(step[4]):
+        if (symbol == "/" and not right) or OPERATIONS[symbol](left, right) != Fraction(step[4]):
             return Verdict("wrong arithmetic", action)
         return Verdict()
 
@@ -219,7 +219,7 @@ def _wins(state: str) -> bool:
 @cache
 def _solvable(size: int, limit: int | None = None) -> list[Puzzle]:
     """Solvable puzzles over 1-13, in a fixed shuffled order."""
-    found = []
+    found: list[Puzzle] = []
     for puzzle in sorted(combinations_with_replacement(range(1, 14), size), key=stable_hash):
         if len(found) != limit and _winning_move(_state(puzzle)):
             found.append(puzzle)

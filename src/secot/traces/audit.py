@@ -45,7 +45,9 @@ def audit(
     if verdict.failure is None:
         return None
     if verdict.failure == "cut off":
-        return Mistake(len(steps) or None, "cut off", verdict.detail, *[len(completion)] * 2)
+        return Mistake(
+            len(steps) or None, "cut off", verdict.detail, len(completion), len(completion)
+        )
     place = max(completion.rfind("<answer>"), 0), len(completion)
     if steps and reader.space and verdict.failure != UNPARSABLE:
         detail = f"the trace is right, but the answer {verdict.failure}: {verdict.detail}"
@@ -240,7 +242,7 @@ class _Audit:
     def _legal_moves(self, space: Space, steps: list[Step], proposed: bool) -> Iterator[Mistake]:
         gold = self.task.gold(self.problem, self.form.way)
         search = [step for step in steps if step.heading != BACKTRACK]
-        states, taken = [space.root], []
+        states, taken = [space.root], list[Branch]()
         for number, step in enumerate(search, 1):
             legal = [branch for state in states for branch in space.moves(state)]
             found: list[Branch] = []

@@ -24,7 +24,7 @@ class TraceFormat(Settings):
     """Flag dead ends with [SEP2]. By default only tree mode does."""
     backtrack: bool | None = None
     """Retrace the path after the search. By default only Gridworld SE-CoT does."""
-    search_width: int | None = Field(None, ge=1)
+    search_width: int | None = Field(default=None, ge=1)
     """Keep at most this many branches per state and states per depth. Game of 24 keeps 5."""
 
     depth_first: bool = False

@@ -33,13 +33,13 @@ class CheckSettings(Settings):
 
     trainer: Literal["sft", "grpo"] | None = None
     """By default, grpo if any of its own settings is given."""
-    gpus: int = Field(1, ge=1)
+    gpus: int = Field(default=1, ge=1)
     """Processes that the job will have, over all its nodes."""
     sharding: Literal["ddp", "zero2", "zero3", "fsdp2"] = "ddp"
-    gpu_gib: float = Field(80, gt=0)
-    gpu_tflops: float = Field(312, gt=0)
+    gpu_gib: float = Field(default=80, gt=0)
+    gpu_tflops: float = Field(default=312, gt=0)
     """The card's peak in bfloat16. The default is an A100's."""
-    as_json: bool = Field(False, alias="json")
+    as_json: bool = Field(default=False, alias="json")
 
 
 def check(check_settings: CheckSettings) -> Row:
@@ -51,7 +51,7 @@ def check(check_settings: CheckSettings) -> Row:
 
     validation_settings(settings, {}, Path(), Path())
     settings.check_trainer_options()
-    options = {"gradient_accumulation_steps": 1, "max_steps": -1, **settings.trainer_defaults}
+    options: Row = {"gradient_accumulation_steps": 1, "max_steps": -1, **settings.trainer_defaults}
     options |= settings.trainer_options()
     per_device = options["per_device_train_batch_size"]
     batch = per_device * options["gradient_accumulation_steps"] * check_settings.gpus

@@ -127,7 +127,7 @@ class Census:
 
 
 def tokenize(corpus: Corpus, codec: Codec, limit: int, file: IO[bytes] | None = None) -> Census:
-    """Each row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
+    """A row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
     census, task = Census(Coverage(corpus.task)), corpus.task
     examples = corpus.examples()
     with progress("tokenize", corpus.card["splits"]["train"]["count"]) as bar:

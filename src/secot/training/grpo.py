@@ -44,7 +44,7 @@ class GrpoSettings(TrainingSettings):
     """A folder written by `secot data`. Without it or a plan, problems are drawn."""
     plan: Path | None = None
     """The folder or the plan.jsonl of `secot probe`: the problems, and each one's guidance."""
-    count: int | None = Field(None, ge=1)
+    count: int | None = Field(default=None, ge=1)
     """Use this many training problems (default: all)."""
     task_options: dict[str, Any] = Field(default={})
     """Changes to the options that the checkpoint or the data set records."""
@@ -54,9 +54,9 @@ class GrpoSettings(TrainingSettings):
     """prompt labels it as a partial solution. reply suits a model that cannot read such a label."""
     only_hard: bool = False
     """Leave out the problems that are already in reach."""
-    hard_rollouts: int = Field(128, ge=1)
+    hard_rollouts: int = Field(default=128, ge=1)
     """Without a plan, a problem is hard if this many unguided rollouts all fail."""
-    no_signal_steps: int = Field(50, ge=0)
+    no_signal_steps: int = Field(default=50, ge=0)
     """Stop if no group's rewards differ in this many first steps; 0 never stops."""
     vllm_args: dict[str, Any] = Field(default={})
     """More arguments for colocated vLLM."""

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -25,8 +25,10 @@ from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, fallback_steps, find_guidance, plan_row
 from secot.training.corpus import Coverage
 from secot.training.grpo import GrpoSettings, Problems
+from secot.training.ranks import gathered
+from secot.training.saving import plain_name
 from secot.training.selection import record_coverage
-from secot.training.weights import repair_rows, save_start, trainable_model
+from secot.training.weights import repair_rows, save_start, trainable_model, whole_models
 
 
 def prepare(problems: Problems, config: Any) -> Row:
@@ -144,24 +146,42 @@ class GuidedGrpoTrainer(GRPOTrainer):
         ]
 
     def _generate_single_turn(self, prompt_ids: Any, images: Any, num_generations: int) -> Any:
-        # TRL seeds vLLM by rank alone. This seed reaches every engine, and survives a resume.
-        seed = stable_hash(self.args.seed, self._step, self.accelerator.process_index)
-        zero = self.accelerator.state.deepspeed_plugin
-        if self.use_vllm or self.is_fsdp_enabled or (zero and zero.zero_stage == 3):
+        rank = self.accelerator.process_index
+        if self.use_vllm:
+            # TRL seeds vLLM by rank alone. This seed also depends on the user's, and on the step.
+            seed = stable_hash(self.args.seed, self._step, rank)
             set_seed(seed % 2**32)
-            if self.use_vllm and self.vllm_mode == "server":
+            if self.vllm_mode == "server":
                 self.vllm_generation.generation_kwargs["seed"] = seed % 2**62
             return super()._generate_single_turn(prompt_ids, images, num_generations)
-        model = self.model.get_base_model() if self.settings.use_peft else self.model
+        # A rollout's seed is its place in the whole batch, so the number of ranks changes nothing.
         request = Request((), (), self.max_completion_length, self.codec.stop_ids, self.temperature)
         requests = [
-            request._replace(prompt=tuple(ids), seed=stable_hash(seed, number))
-            for number, ids in enumerate(prompt_ids)
+            request._replace(prompt=tuple(ids), seed=stable_hash(self.args.seed, self._step, place))
+            for place, ids in enumerate(prompt_ids, rank * len(prompt_ids))
         ]
+        model = self._whole_model()
+        model = model.get_base_model() if self.settings.use_peft else model
         with self.accelerator.autocast():
             replies = TransformersEngine(model.eval()).generate(requests)
         model.train()
         return [list(ids) for ids in replies], None, None
+
+    @torch.no_grad()
+    def _whole_model(self) -> Any:
+        """Ranks stop generating at different times, so none can wait for another's shards."""
+        zero = self.accelerator.state.deepspeed_plugin
+        if not self.is_fsdp_enabled and not (zero and zero.zero_stage == 3):
+            return self.model
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad:
+                self.unsharded.get_parameter(plain_name(name)).copy_(gathered(parameter))
+        return self.unsharded
+
+    @cached_property
+    def unsharded(self) -> Any:
+        with whole_models():
+            return trainable_model(self.settings.work / "start", self.settings).to(self.args.device)
 
     def _calculate_rewards(self, inputs: Any, prompts: list[str], *rest: Any) -> Any:
         rewards = super()._calculate_rewards(inputs, prompts, *rest)

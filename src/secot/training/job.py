@@ -25,6 +25,7 @@ from secot.training import ranks
 from secot.training.saving import Saving, last_whole_checkpoint
 from secot.training.selection import select, validation_settings
 from secot.training.settings import TrainingSettings
+from secot.training.weights import whole_models
 
 
 def run_job(
@@ -56,7 +57,8 @@ def run_job(
                 set_seed(settings.seed)
                 settings.work.mkdir(exist_ok=True)
                 try:
-                    write_json(record_path, prepare(config))
+                    with whole_models():
+                        write_json(record_path, prepare(config))
                 except UserError:
                     remove(settings.work)
                     raise

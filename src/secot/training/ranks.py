@@ -69,3 +69,16 @@ def on_any_rank(device: Any, *flags: bool) -> list[bool]:
     votes = torch.tensor(flags, dtype=torch.int32, device=device)
     dist.all_reduce(votes)
     return [bool(vote) for vote in votes.tolist()]
+
+
+def gathered(parameter: Any) -> Any:
+    """The whole value of a parameter that FSDP2 or ZeRO may have sharded."""
+    if hasattr(parameter, "ds_id") or hasattr(parameter, "_hp_mapping"):
+        from deepspeed.utils import safe_get_full_fp32_param
+
+        return safe_get_full_fp32_param(parameter)
+    return (
+        parameter.detach().full_tensor()
+        if hasattr(parameter, "full_tensor")
+        else parameter.detach()
+    )

@@ -11,7 +11,7 @@ from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from secot.progress import progress
 from secot.runs import remove
-from secot.training.ranks import on_any_rank
+from secot.training.ranks import gathered, on_any_rank
 from secot.training.settings import TrainingSettings
 
 STOP_FILE = "SECOT_STOP_FILE"
@@ -70,23 +70,20 @@ class Saving(TrainerCallback):
         self.bar.close()
 
     def _snapshot(self, step: int) -> None:
-        trainer = self.trainer
-        # Gathering sharded weights is a collective, so every rank takes part.
-        state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
-        if trainer.args.process_index:
+        first, kept = self.trainer.args.process_index == 0, {}
+        for name, parameter in self.trainer.model.named_parameters():
+            if parameter.requires_grad:
+                whole = gathered(parameter)  # A collective, so every rank takes part.
+                kept[plain_name(name)] = whole.to("cpu", copy=True) if first else None
+        if not first:
             return
-        every = trainer.model.named_parameters(remove_duplicate=False)
-        trained = {_plain(name) for name, parameter in every if parameter.requires_grad}
-        kept = {
-            _plain(name): value.cpu() for name, value in state.items() if _plain(name) in trained
-        }
         path = self.settings.work / "snapshots" / f"{step}.pt"
         path.parent.mkdir(exist_ok=True)
         torch.save(kept, path.with_suffix(".draft"))
         path.with_suffix(".draft").replace(path)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     for wrapper in ("_orig_mod.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module."):
         name = name.replace(wrapper, "")
     return name.removeprefix("module.")

@@ -24,30 +24,30 @@ class TrainingSettings(RunSettings):
     """By default, the task that the data set or the checkpoint records."""
     name: str | None = None
     """What reports call this method."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     use_peft: bool = False
     """Train LoRA adapters. The export has them merged in."""
-    lora_r: int = Field(16, ge=1)
-    lora_alpha: int = Field(32, ge=1)
-    lora_dropout: float = Field(0, ge=0, lt=1)
+    lora_r: int = Field(default=16, ge=1)
+    lora_alpha: int = Field(default=32, ge=1)
+    lora_dropout: float = Field(default=0, ge=0, lt=1)
     lora_target_modules: list[str] = Field(default=["all-linear"])
     lora_embeddings: bool = True
     """With LoRA, also train the embeddings and the output head if any of their rows are new."""
     frozen_dtype: Literal["float32", "bfloat16"] = "float32"
     """Of the weights that LoRA leaves frozen. Trained weights are always float32."""
-    candidates: int = Field(4, ge=1, le=100)
+    candidates: int = Field(default=4, ge=1, le=100)
     """Evenly spaced snapshots. The one with the best validation success is exported."""
     keep_candidates: bool = False
     """Also keep each snapshot as a checkpoint, in steps/."""
-    validation_count: int = Field(200, ge=0)
+    validation_count: int = Field(default=200, ge=0)
     """Validation problems for that choice; 0 exports the last step."""
     validation: dict[str, Any] = Field(default={})
     """Settings of `secot eval` for that choice, as in --validation.max_new_tokens 2048."""
     export_dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """auto: bfloat16 if training computed in it, else float32."""
-    save_minutes: float = Field(10, gt=0)
+    save_minutes: float = Field(default=10, gt=0)
     """Save a checkpoint to resume from this often, as well as every save_steps."""
-    roll_call_seconds: float = Field(120, gt=0)
+    roll_call_seconds: float = Field(default=120, gt=0)
     """How long to wait for every rank to start."""
     trust_remote_code: bool = False
     """Run the Python code that comes with a model."""
@@ -90,8 +90,8 @@ class TrainingSettings(RunSettings):
     def trainer_options(self) -> Row:
         """The trainer's own settings, checked against its config class."""
         fields = dataclasses.fields(pkgutil.resolve_name(self.config_class))
-        kinds = {field.name: field.type for field in fields if field.init}
-        options = {}
+        kinds: Row = {field.name: field.type for field in fields if field.init}
+        options: Row = {}
         for key, value in (self.model_extra or {}).items():
             if key not in kinds:
                 raise UserError(unknown_key(key, [*kinds, *type(self).model_fields]))
@@ -139,7 +139,7 @@ class TrainingSettings(RunSettings):
 
     def check_trainer_options(self) -> None:
         """On any machine: the settings may be for a GPU node, and this may be a login node."""
-        here = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}
+        here: Row = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}
         self.trainer_options()
         # How a generation batch divides into groups depends on the number of processes.
         here |= (

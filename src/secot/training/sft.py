@@ -31,18 +31,18 @@ class SftSettings(TrainingSettings):
 
     dataset_name: Path
     """A folder written by `secot data`."""
-    max_length: int = Field(8192, ge=2)
+    max_length: int = Field(default=8192, ge=2)
     """Tokens in a prompt with its completion or, in tree mode, with one block."""
     too_long: Literal["refuse", "drop"] = "refuse"
     """Nothing is ever truncated. Dropped rows are counted by size in secot.json."""
     tiny: TinyShape = TinyShape()
     """The shape of the model `tiny`, as in --tiny.num_hidden_layers 3."""
-    muon_learning_rate: float | None = Field(None, gt=0)
+    muon_learning_rate: float | None = Field(default=None, gt=0)
     """Train the layers' matrices with Muon at this rate, and the rest with AdamW."""
 
-    position_gaps: int = Field(0, ge=0)
+    position_gaps: int = Field(default=0, ge=0)
     """Skip up to this many positions at each of four random places in a training row."""
-    curriculum: float = Field(0, ge=0, le=1)
+    curriculum: float = Field(default=0, ge=0, le=1)
     """With sequential sampling, this share of the rows comes first and from short to long."""
 
     incidental = TrainingSettings.incidental | {"dataset_name"}

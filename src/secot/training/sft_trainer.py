@@ -94,7 +94,8 @@ class PackedSftTrainer(SFTTrainer):
         loss = -logprobs.sum() * self.accelerator.num_processes / num_items_in_batch
         if not loss.isfinite():
             raise UserError(
-                f"the loss is {loss.item()} at step {self.state.global_step + 1}; lower learning_rate"
+                f"the loss is {loss.item()} at step {self.state.global_step + 1}; lower "
+                "learning_rate"
             )
         return loss
 

@@ -1,13 +1,16 @@
 """A model's way through training: prepared once, wrapped by each rank, and unwrapped for export."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import GenerationConfig
+from transformers.integrations import deepspeed
 from transformers.utils import logging
 
 from secot.errors import UserError, one_line
@@ -17,6 +20,11 @@ from secot.models.codec import Codec
 from secot.training.settings import TrainingSettings
 
 _EXTRAS = "secot_start.json"
+
+
+def whole_models() -> AbstractContextManager[Any]:
+    """Under ZeRO-3, transformers would shard a model as it loads, which takes every rank."""
+    return patch.object(deepspeed, "_hf_deepspeed_config_weak_ref", None)
 
 
 def _tables(model: Any) -> list[Any]:

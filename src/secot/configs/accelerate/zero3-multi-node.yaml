@@ -11,4 +11,3 @@ deepspeed_config:
   zero_stage: 3
   deepspeed_multinode_launcher: standard
   zero3_init_flag: false
-  zero3_save_16bit_model: true

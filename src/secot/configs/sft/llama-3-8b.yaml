@@ -9,5 +9,6 @@ warmup_steps: 0.03
 weight_decay: 0
 bf16: true
 gradient_checkpointing: true
+train_sampling_strategy: batch_rebalance  # Ranks get equal shares of the tokens of a step.
 # On 50,000 rows the first of five snapshots is step 625, the paper's headline checkpoint.
 candidates: 5

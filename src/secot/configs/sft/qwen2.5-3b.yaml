@@ -10,4 +10,5 @@ warmup_steps: 0.03
 weight_decay: 0
 bf16: true
 gradient_checkpointing: true
+train_sampling_strategy: batch_rebalance  # Ranks get equal shares of the tokens of a step.
 candidates: 5

@@ -31,17 +31,17 @@ _CRASHES = {"wall": "hit a wall", "pit": "fell into a pit", "edge": "left the gr
 class Options(Settings):
     family: Literal["tree", "scatter"] = "tree"
     """tree: the authors' one-path mazes. scatter: 15-25% obstacles and many paths."""
-    train_size: int = Field(10, ge=2)
+    train_size: int = Field(default=10, ge=2)
     """The longest side in training and validation."""
-    test_size: int = Field(20, ge=2)
-    extent: int = Field(20, le=60)
+    test_size: int = Field(default=20, ge=2)
+    extent: int = Field(default=20, le=60)
     """Worlds are shifted at random within 0 to extent - 1."""
     prompt: Literal["full", "compact"] = "full"
-    decoys: int = Field(0, ge=0)
+    decoys: int = Field(default=0, ge=0)
     """Training prompts also list up to this many obstacles outside the grid."""
-    decoy_lines: int = Field(0, ge=0)
+    decoy_lines: int = Field(default=0, ge=0)
     """Compact training prompts also name up to this many lines per axis beyond the boundary."""
-    decoys_from: int = Field(0, ge=0)
+    decoys_from: int = Field(default=0, ge=0)
     """The first training row with decoys. A model learns to look cells up sooner without them."""
 
     @model_validator(mode="after")

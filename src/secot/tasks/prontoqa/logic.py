@@ -119,7 +119,7 @@ class Theory:
 
     def conclusions(self) -> set[str]:
         """Every final verdict that can be derived: one, in a sound problem."""
-        seen, queue = set(), [self.root]
+        seen, queue = set[str](), [self.root]
         for state in queue:
             fresh = {branch.state for branch in self.moves(state)} - seen
             seen |= fresh

@@ -25,9 +25,9 @@ class Problem:
 
 
 class Options(Settings):
-    train_hops: int = Field(5, ge=1, le=MAX_HOPS)
+    train_hops: int = Field(default=5, ge=1, le=MAX_HOPS)
     """Training and validation proofs have 1 to this many hops."""
-    test_hops: int = Field(10, ge=1, le=MAX_HOPS)
+    test_hops: int = Field(default=10, ge=1, le=MAX_HOPS)
 
 
 class ProntoQA(Task[Problem]):

@@ -1,0 +1,148 @@
+"""The benchmarks of building data, of SFT and of GRPO."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from secot.bench import peers
+from secot.bench.timing import Case, Side
+from secot.bench.workshop import SMALL_WORLDS, Workshop
+from secot.data.build import DataSettings, build_data
+from secot.files import Row, load_rows, read_rows
+from secot.models.codec import Codec
+from secot.runs import remove
+from secot.tasks import grade
+from secot.training import grpo_trainer, sft_trainer
+from secot.training.corpus import Corpus, encode
+from secot.training.grpo import TRAINER_DEFAULTS, GrpoSettings, Problems
+from secot.training.sft import SftSettings
+
+_QUIET: Row = {"save_strategy": "no", "logging_steps": 1, "disable_tqdm": True, "report_to": "none"}
+_SFT: Row = _QUIET | {"per_device_train_batch_size": 8, "num_train_epochs": 1}
+
+
+def data(shop: Workshop) -> Iterator[Case]:
+    name = shop.tokenizer_name
+    tokenizer = Codec.load(name).tokenizer if name else shop.stand_in
+
+    def build(size: int) -> None:
+        build_data(DataSettings(task="gridworld", count=size, out=shop.folder / "built"))
+
+    def ours(size: int) -> Callable[[], None]:
+        remove(shop.folder / "built")
+        return partial(build, size)
+
+    def peer() -> Callable[[], int]:
+        rows = (row for _, row in read_rows(shop.folder / "built/train.jsonl"))
+        texts = ["\n".join(m["content"] for m in row["prompt"] + row["completion"]) for row in rows]
+        return partial(peers.count_tokens, tokenizer, texts)
+
+    label = (
+        "tokenizing with "
+        f"{Path(name).name if name else 'a stand-in for Qwen, as --tokenizer is not given'}"
+    )
+    for size in (5_000, 50_000):
+        yield Case("se-cot traces", size, 1, partial(ours, size), {label: peer}, agree=None)
+
+
+def _timed(make: Callable[[], Any], key: str = "loss") -> Side:
+    def side() -> Callable[[], float]:
+        trainer = make()
+
+        def train() -> float:
+            trainer.train()
+            return fmean(row[key] for row in trainer.state.log_history if key in row)
+
+        return train
+
+    return side
+
+
+def _sft_makers(shop: Workshop, model: str, folder: Path) -> tuple[Any, Any]:
+    """Our trainer and the stock one, on the same tokens and from the same weights."""
+    paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": shop.fresh()}
+    settings, corpus = (
+        SftSettings.of(_SFT | paths | {"validation_count": 0}),
+        Corpus.open(folder, None),
+    )
+    settings.work.mkdir(parents=True)
+    sft_trainer.prepare(settings, corpus)
+    start = str(settings.work / "start")
+    rows = [
+        {
+            "input_ids": [*prompt, *ids],
+            "completion_mask": [0] * (len(prompt) + given) + [1] * (len(ids) - given),
+        }
+        for prompt, branches in encode(
+            Codec.load(start), list(corpus.examples()), corpus.form.in_blocks
+        )
+        for ids, given in branches
+    ]
+    # The stock trainer needs a row for each block, and gets as many problems to a step as ours.
+    batch = math.ceil(
+        _SFT["per_device_train_batch_size"] * len(rows) / corpus.card["splits"]["train"]["count"]
+    )
+
+    def ours(**more: Any) -> Any:
+        return sft_trainer.build(settings, settings.model_copy(update=more).config())
+
+    options = _SFT | {"per_device_train_batch_size": batch, "output_dir": str(shop.fresh())}
+    return ours, lambda batching, **more: peers.sft_trainer(start, rows, batching, **options | more)
+
+
+def _same_loss(ours: Any, stock: Any, *_: Any) -> bool:
+    """Batches differ between the sides, so compare one step that takes in every row."""
+    makers = (ours, partial(stock, "grouped by length"))
+    mine, theirs = (_timed(partial(make, gradient_accumulation_steps=10**4))()() for make in makers)
+    return math.isclose(mine, theirs, rel_tol=1e-2 if peers.ON_GPU else 1e-3)
+
+
+def sft(shop: Workshop) -> Iterator[Case]:
+    for trace, small in (("direct", 16), ("cot", 16), ("se-cot", 8), ("se-cot-tree", 2)):
+        for size in (small, 10 * small):
+            ours, stock = _sft_makers(shop, shop.base, shop.data(trace=trace, count=size))
+            # Without a kernel for packed rows, one long row costs its length squared.
+            batchings = list(peers.SFT_BATCHING)[: None if size == small or peers.ON_GPU else 1]
+            batchings = batchings if trace != "se-cot-tree" else batchings[:1]
+            sides = {f"SFTTrainer, {b}": _timed(partial(stock, b)) for b in batchings}
+            yield Case(trace, size, 2, _timed(ours), sides, partial(_same_loss, ours, stock))
+            if trace == "se-cot" and not shop.model:
+                folder = shop.data(trace=trace, count=size, task_options={"prompt": "compact"})
+                compact = _timed(_sft_makers(shop, "tiny", folder)[0])
+                yield Case(
+                    "se-cot, compact vocabulary on our side only", size, None, compact, sides, None
+                )
+
+
+def grpo(shop: Workshop) -> Iterator[Case]:
+    model = shop.trained("cot", steps=200)
+    folder = shop.data(trace="cot", problems=shop.known, task_options=SMALL_WORLDS)
+    task, rows = Corpus.open(folder, None).task, load_rows(folder / "train.jsonl")
+    worlds = [task.parse(row["problem"]) for row in rows]
+
+    def solves(number: int, text: str) -> bool:
+        return grade(task, worlds[number], text).failure is None
+
+    for size in (16, 160):
+        options = _QUIET | {"per_device_train_batch_size": size, "max_steps": 4, "use_vllm": False}
+        options |= {"max_completion_length": 200, "shuffle_dataset": False}
+        paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": shop.fresh()}
+        settings = GrpoSettings.of(options | paths | {"validation_count": 0, "no_signal_steps": 0})
+        settings.work.mkdir(parents=True)
+        problems = Problems(settings)
+        grpo_trainer.prepare(problems, settings.config())
+        ours = _timed(partial(grpo_trainer.build, problems, settings.config()), "reward")
+        options = TRAINER_DEFAULTS | options | {"output_dir": str(shop.fresh())}
+        stock = partial(
+            peers.grpo_trainer, model, [row["prompt"] for row in rows], solves, **options
+        )
+        sides = {"GRPOTrainer": _timed(stock, "reward")}
+        yield Case("rollouts per step", size, 2, ours, sides, partial(_alike, 4 * size))
+
+
+def _alike(rollouts: int, one: float, other: float) -> bool:
+    """Mean rewards, within three standard errors."""
+    return abs(one - other) < 3 * math.sqrt(0.5 / rollouts)
