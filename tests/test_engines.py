@@ -36,7 +36,7 @@ def options(request, model):
     if request.param != "server":
         yield {"shards": 2} if request.param == "shards" else {"engine": request.param}
         return
-    with vllm_server(model) as url:
+    with vllm_server(model, "--no-enable-chunked-prefill") as url:
         yield {"server": url}
 
 
@@ -73,12 +73,12 @@ def test_the_contract(options, model, data):
                 assert sum(scores.logprobs) == pytest.approx(expected[query], abs=1e-3)
         assert tuple(engine.score([Query(prompts[0], replies[0])])[0].best) == replies[0]
 
-        hot = [Request(prompts[0], (), 1, (), 3, seed) for seed in range(300)]
+        hot = [Request(prompts[0], (), 1, (), 2, seed) for seed in range(300)]
         sampled = engine.generate(hot)
         assert engine.generate(hot[:20][::-1]) == sampled[:20][::-1]
-        chance = exp(plain_logprobs(model, prompts[0], replies[0][:1], 3)[0])
+        chance = exp(plain_logprobs(model, prompts[0], replies[0][:1], 2)[0])
         assert Counter(sampled)[replies[0][:1]] / 300 == pytest.approx(chance, abs=0.08)
-        assert len(set(sampled)) > 20
+        assert len(set(sampled)) > 10
 
         with pytest.raises(UserError, match="context holds 1,024"):
             engine.generate([Request((5,) * 1024, (), 1, ())])

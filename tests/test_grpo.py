@@ -164,11 +164,11 @@ def assert_rollouts_came_from_the_trainers_weights(out):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "more", [{"temperature": 1.3}, {"temperature": 0.9, "use_peft": True}], ids=["full", "lora"]
+    "more", [{"temperature": 1.3}, {"temperature": 1.6, "use_peft": True}], ids=["full", "lora"]
 )
 def test_colocated_vllm_follows_the_trainer_through_steps_and_a_resume(options, tmp_path, more):
     command = program(
-        "grpo", use_vllm=True, output_dir=tmp_path, **options | more | {"learning_rate": 3e-3}
+        "grpo", use_vllm=True, output_dir=tmp_path, **options | more | {"learning_rate": 0.01}
     )
     execute(isolated(command), status=75, env=os.environ | {"SECOT_STOP_FILE": str(tmp_path)})
     execute(isolated(command))
@@ -185,8 +185,9 @@ def test_a_vllm_server_follows_the_trainer(options, tmp_path):
         more = {
             "vllm_mode": "server",
             "vllm_server_base_url": url,
-            "learning_rate": 3e-3,
+            "learning_rate": 0.01,
             "use_peft": True,
+            "temperature": 1.6,
         }
         run("grpo", use_vllm=True, output_dir=tmp_path, **options | more)
     assert_rollouts_came_from_the_trainers_weights(tmp_path)

@@ -1,5 +1,6 @@
 """The in-process vLLM engine."""
 
+import gc
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -34,7 +35,13 @@ class VllmEngine(VllmLike):
 
     def __init__(self, model: str, settings: EngineSettings) -> None:
         # Scoring holds the logits of a whole chunk of prompt tokens, so chunks stay small.
-        arguments = {"max_num_batched_tokens": 2048, **vllm_defaults()}
+        # On a CPU, vLLM crashes when it cuts the prompt of a seeded request into chunks.
+        chunks = (
+            {"max_num_batched_tokens": 2048}
+            if torch.cuda.is_available()
+            else {"enable_chunked_prefill": False}
+        )
+        arguments = chunks | vllm_defaults()
         if settings.dtype != "auto":
             arguments["dtype"] = settings.dtype
         from vllm import LLM
@@ -49,6 +56,12 @@ class VllmEngine(VllmLike):
         except (OSError, ValueError, TypeError) as error:
             raise UserError(f"vLLM cannot load {model}: {one_line(error)}") from None
         self.context = self.llm.llm_engine.model_config.max_model_len
+
+    def close(self) -> None:
+        """Left to the garbage collector, an engine would take the next one's process group along."""
+        self.llm.llm_engine.engine_core.shutdown()
+        del self.llm
+        gc.collect()
 
     def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
         from vllm import SamplingParams

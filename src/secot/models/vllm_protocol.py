@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from secot.errors import UserError
 from secot.models.engine import Engine, Query, Request, Scores
 
 _TOKENS_AT_ONCE = 2048
@@ -42,6 +43,8 @@ class VllmLike(Engine):
 
 def sampling_options(request: Request) -> dict[str, Any]:
     """Every option is spelt out, so that no default of a checkpoint or a server can apply."""
+    if request.temperature and not 0.01 <= request.temperature <= 2:
+        raise UserError("temperature: vLLM takes 0, or 0.01 to 2; use --engine transformers")
     return {
         "max_tokens": request.max_tokens,
         "stop_token_ids": list(request.stop),
@@ -58,7 +61,7 @@ def sampling_options(request: Request) -> dict[str, Any]:
 
 def next_token_options(query: Query) -> dict[str, Any]:
     options = sampling_options(Request(query.prompt, (), 1, (), query.temperature))
-    return {**options, "logprobs": 1, "logprob_token_ids": list(query.continuation)}
+    return {**options, "seed": None, "logprobs": 1, "logprob_token_ids": list(query.continuation)}
 
 
 def read_scores(query: Query, places: Sequence[dict[int, float]]) -> Scores:

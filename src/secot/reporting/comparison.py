@@ -34,8 +34,10 @@ def comparison_section(
         for key, label in figure_names(facts).items()
         if any(method.figure(key)["count"] for method in methods)
     }
-    if all(method.places("inside") == method.places("mix") for method in methods):
+    if "outside" not in figures:
         figures.pop("inside", None)
+    if not common:
+        figures = {key: label for key, label in figures.items() if key in ("mix", "hardest")}
     blocks = [
         *_success(methods, figures),
         *_by_size(methods, common),
@@ -128,7 +130,7 @@ def _differences(methods: Sequence[Method], figures: dict[str, str]) -> Iterator
 
 def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[str]:
     """Whether search traces carry further: the best method of each format against the others'."""
-    key = next(key for key in ("outside", "hardest", *FIGURES) if key in figures)
+    key = next(key for key in ("outside", *FIGURES) if key in figures)
     where = {"outside": "Outside the training range", "mix": "On these problems"}
     place = where.get(key, f"On {figures[key]}")
     scored = [method for method in methods if method.figure(key)["count"]]
