@@ -30,9 +30,9 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=2
-NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=1
-NodeName=other NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
-PartitionName=work Nodes=localhost,other Default=YES State=UP
+NodeName=127.0.0.1 Port=17001 CPUs=1
+NodeName=127.0.0.2 Port=17002 CPUs=1
+PartitionName=work Nodes=ALL Default=YES State=UP
 """
 
 
@@ -63,7 +63,7 @@ def cluster():
             started(["munged", "-Ff", f"--socket={folder}/munge.socket", *files], **quiet)
         )
         wait_for((folder / "munge.socket").exists)
-        for daemon in (["slurmctld"], ["slurmd", "-N", "localhost"], ["slurmd", "-N", "other"]):
+        for daemon in (["slurmctld"], ["slurmd", "-N", "127.0.0.1"], ["slurmd", "-N", "127.0.0.2"]):
             stack.enter_context(started([*inside, *daemon, "-D"], **quiet))
 
         def output(*command):

@@ -229,8 +229,10 @@ def isolated(*commands):
     if subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
         pytest.skip("this machine cannot make a network namespace")
     jobs = "".join(f'{shlex.join(map(str, command))} & jobs="$jobs $!"; ' for command in commands)
+    # With 127.0.0.1 alone, the resolver takes the machine to have no IPv4 at all.
     script = (
-        f"ip link set lo up; {jobs} status=0; for job in $jobs; do wait $job || status=$?; done; "
+        f"ip link set lo up; ip address add 127.0.0.2/8 dev lo; {jobs} status=0; for job in "
+        "$jobs; do wait $job || status=$?; done; "
         "exit $status"
     )
     return ["unshare", "-rn", "bash", "-c", script]

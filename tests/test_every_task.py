@@ -59,7 +59,7 @@ def test_a_users_task_gets_the_other_commands_too(tmp_path):
             "task": JUGS,
             "dataset_name": data,
             "output_dir": tmp_path / f"model-{trace}",
-            "max_steps": 70,
+            "max_steps": 150,
         }
         run("check", **settings)
         models[trace] = run("sft", **settings)
