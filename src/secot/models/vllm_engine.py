@@ -58,7 +58,7 @@ class VllmEngine(VllmLike):
         self.context = self.llm.llm_engine.model_config.max_model_len
 
     def close(self) -> None:
-        """Left to the garbage collector, an engine would take the next one's process group along."""
+        """An engine that is collected late takes the process group of the next one along."""
         self.llm.llm_engine.engine_core.shutdown()
         del self.llm
         gc.collect()
