@@ -54,6 +54,16 @@ def test_a_short_budget_cuts_answers_off(trained, data, tmp_path):
         assert (summary["cut_off"]["correct"], summary["wrong"]["correct"]) == (8, 0)
 
 
+def test_a_budget_ratio_stops_a_rambling_model_and_spares_a_right_one(
+    trained, data, base, tmp_path
+):
+    options = {"problems": data("cot") / "train.jsonl", "budget_ratio": 1}
+    assert evaluated(trained("cot"), tmp_path / "right", **options)[1]["correct"] == 8
+    samples, summary = evaluated(base, tmp_path / "rambling", task="gridworld", **options)
+    assert summary["cut_off"]["correct"] > 0
+    assert max(row["completion_tokens"] for row in samples) < 400
+
+
 def test_an_untrained_model_scores_nothing_in_tree_mode(data, tmp_path):
     options = {"max_steps": 1, "learning_rate": 0, "validation_count": 0}
     model = run(

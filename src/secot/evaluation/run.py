@@ -1,5 +1,6 @@
 """`secot eval`: a model answers problems by one method, and every answer is graded and kept."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from secot.errors import UserError
 from secot.evaluation.samples import Item, describe_task, graded_row, print_summary, summarise
 from secot.evaluation.subject import Subject, SubjectSettings
 from secot.files import Journal, Row, read_json, stable_hash, write_json, write_rows
+from secot.models.codec import Ids
 from secot.models.engine import Engine, Request, open_engine
 from secot.models.records import training_keys
 from secot.runs import open_run
@@ -45,6 +47,8 @@ class EvalSettings(SubjectSettings):
     """By default a single answer is greedy, and the other methods sample at 0.8."""
     max_new_tokens: int | None = Field(default=None, ge=1)
     """The budget of one answer (default: 16,384, and 200,000 over all blocks in tree mode)."""
+    budget_ratio: float | None = Field(default=None, ge=1)
+    """Also cut a reply off at this multiple of the solver's trace, so that a loop costs little."""
     block_tokens: int = Field(default=1024, ge=1)
     """The budget of one expansion, in tree mode."""
     tot: ThoughtSettings = ThoughtSettings()
@@ -115,17 +119,22 @@ class Evaluator:
             messages = self.task.prompt(item.problem)
             search = tree_of_thoughts(self._stepper, messages, prompt, tot, self.budget, seed)
             return [(yield from search)]
-        request = Request(prompt, (), self.budget, codec.stop_ids, settings.heat)
+        budget = self.budget
+        if settings.budget_ratio:
+            budget = min(budget, math.ceil(settings.budget_ratio * len(self._gold(item))))
+        request = Request(prompt, (), budget, codec.stop_ids, settings.heat)
         if self._drafting and not self.drafts.checked and place >= _TRIAL_PROBLEMS:
             yield []  # Wait for a round, while the first few show whether drafts pay.
         if self._drafting:
-            draft = codec.completion_ids(gold_completion(self.task, item.problem, self.form))
             room = self.engine.context - len(prompt) - 1
-            ids = yield from greedy_with_draft(request, draft[:room], self.drafts)
+            ids = yield from greedy_with_draft(request, self._gold(item)[:room], self.drafts)
             return [answer_of(codec, ids)]
         count = 1 if settings.method == "single" else settings.samples
         seeds = (stable_hash(seed, n) for n in range(count))
         return (yield from sample(codec, [request._replace(seed=seed) for seed in seeds]))
+
+    def _gold(self, item: Item) -> Ids:
+        return self.codec.completion_ids(gold_completion(self.task, item.problem, self.form))
 
     def _row(self, item: Item, answers: list[Answer], cost: Row) -> Row:
         method, chosen = self.settings.method, answers[0]
@@ -161,6 +170,11 @@ def evaluate(settings: EvalSettings) -> Row:
         raise UserError("tree mode decodes greedily, without shots, from a se-cot-tree checkpoint")
     if settings.method == "tot" and (subject.form.trace != "cot" or trained not in (None, "cot")):
         raise UserError("tot proposes steps in the cot format; use a cot or a pretrained model")
+    if settings.budget_ratio and (subject.form.in_blocks or settings.method == "tot"):
+        raise UserError("budget_ratio applies to whole replies, and not to tree mode or tot")
+    metric = _METRICS[settings.method].format(samples=settings.samples)
+    if settings.budget_ratio:
+        metric += f", at most {settings.budget_ratio:g} times as long as the solver's"
     with open_run(settings.out, "eval", settings, subject.inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
@@ -173,7 +187,7 @@ def evaluate(settings: EvalSettings) -> Row:
             "name": settings.name,
             "method": _method_label(settings, subject),
             **describe_task(subject.task_name, subject.task, record.get("training_range")),
-            "metric": _METRICS[settings.method].format(samples=settings.samples),
+            "metric": metric,
             "max_new_tokens": evaluator.budget,
             "model": settings.model,
             "seeds": [record.get("seed"), settings.seed],

@@ -138,7 +138,7 @@ def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[st
     baselines = [best[trace] for trace in ("cot", "direct") if trace in best]
     searchers = [best[trace] for trace in ("se-cot", "se-cot-tree") if trace in best]
     for method in searchers or sorted(scored, key=lambda m: m.figure(key)["rate"])[-1:]:
-        verdicts = []
+        verdicts = defaultdict(list)
         for other in baselines if searchers else ():
             if difference := _difference(method, other, key):
                 word = (
@@ -148,9 +148,10 @@ def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[st
                     if difference["high"] < 0
                     else "not clearly different from"
                 )
-                verdicts.append(f"{word} {other.label} ({other.figure(key)['rate']:.1%})")
+                verdicts[word].append(f"{other.label} ({other.figure(key)['rate']:.1%})")
         solves = f"{place}, {method.label} solves {percent(method.figure(key))}"
-        yield solves + (f": {' and '.join(verdicts)}." if verdicts else ".")
+        clauses = [f"{word} {' and '.join(others)}" for word, others in verdicts.items()]
+        yield solves + (f": {', and '.join(clauses)}." if clauses else ".")
     for method in methods:
         if seen := max(result.summary["seen_in_training"] for result in method.results):
             yield (

@@ -9,7 +9,7 @@ eval: {sizes: {test: 500, 20x20: 50}, max_new_tokens: 6000, block_tokens: 32}
 methods:
   se-cot-tree: {data: {trace: se-cot-tree}}
   # In minutes, a tiny model learns next to nothing from the paper's breadth-first, unmarked form.
-  se-cot: {data: {trace: se-cot, depth_first: true, marked: true}}
-  cot: {data: {trace: cot}}
-  direct: {data: {trace: direct}}
+  se-cot: {data: {trace: se-cot, depth_first: true, marked: true}, eval: &loops {budget_ratio: 1.5}}
+  cot: {data: {trace: cot}, eval: *loops}
+  direct: {data: {trace: direct}, eval: *loops}
 jobs: 2

@@ -17,5 +17,4 @@ methods:
   breadth first: {}
   no curriculum: {data: {depth_first: true}, sft: {curriculum: 0}}
   position gaps: {data: {depth_first: true}, sft: {position_gaps: 300}}
-  prose prompt: {data: {depth_first: true}, task_options: {prompt: full, decoys: 0, decoy_lines: 0}}
 jobs: 2

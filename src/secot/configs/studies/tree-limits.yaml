@@ -3,8 +3,8 @@ title: How far does tree mode carry?
 tasks:
   gridworld:
     task_options: {prompt: compact, extent: 40, decoys: 400, decoy_lines: 20, decoys_from: 4500}
-    data: {count: 15000}
-    sft: {max_steps: 2500, curriculum: 0.3}
+    data: {count: 12000}
+    sft: {curriculum: 0.375}
     tests:
       20x20: {sizes: {20x20: 30}}
       30x30: {sizes: {30x30: 20}, task_options: {test_size: 30}}

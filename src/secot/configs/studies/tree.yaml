@@ -1,14 +1,14 @@
-# Tree mode for half as long again as in the demo, with three seeds.
+# Tree mode for a quarter longer than in the demo, with three seeds.
 title: Tree mode, trained to 10x10
 seeds: [0, 1, 2]
 tasks:
   gridworld:
     task_options: {prompt: compact, decoys: 250, decoy_lines: 10, decoys_from: 4500}
     tests:
-      mix: {sizes: {test: 600, 20x20: 200}}
-      scatter: {sizes: {test: 200}, task_options: {family: scatter}}
-data: {trace: se-cot-tree, count: 18000}
-sft: {config: configs/sft/tiny.yaml, max_steps: 3000, curriculum: 0.25, candidates: 1}
+      mix: {sizes: {test: 600, 20x20: 150}}
+      scatter: {sizes: {test: 100}, task_options: {family: scatter}}
+data: {trace: se-cot-tree, count: 15000}
+sft: {config: configs/sft/tiny.yaml, max_steps: 2500, curriculum: 0.3, candidates: 1}
 eval: {block_tokens: 32}
 methods:
   se-cot-tree: {}
