@@ -7,6 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+unset PYTHONDONTWRITEBYTECODE # Tests start many processes, and each would compile the libraries.
 case ${1:-} in
 all | long)
     scripts/setup.sh --cpu-backends

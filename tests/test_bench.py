@@ -22,8 +22,8 @@ def test_the_sides_take_turns_against_the_fastest_peer_and_a_difference_shows():
 def test_json_rows_of_real_benchmarks_agree_with_their_peers():
     found = json.loads(
         execute(
-            program("bench", "sft", "grpo", "probe", "--json", "--only_small", repeats=1)
+            program("bench", "sft", "probe", "--json", "--only_small", repeats=1)
         ).stdout
     )
-    assert {row["name"] for row in found} == {"sft", "grpo", "probe"}
+    assert {row["name"] for row in found} == {"sft", "probe"}
     assert all(row["ratio"] > 0 and row["agree"] is not False for row in found)

@@ -6,7 +6,7 @@ import pytest
 from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, save
 
 from secot.decoding.driver import drive
-from secot.decoding.greedy import DraftRecord, greedy_with_draft
+from secot.decoding.greedy import DraftRecord, check_draft, finish
 from secot.evaluation.run import EvalSettings
 from secot.evaluation.subject import Subject
 from secot.models.codec import Codec
@@ -43,7 +43,8 @@ def test_a_right_a_corrupted_and_a_random_draft_give_the_models_own_text(trained
                 right[:5],
                 right * 2,
             ]
-            found = drive(engine, [greedy_with_draft(request, d, DraftRecord()) for d in drafts])
+            begun = drive(engine, [check_draft(request, d, DraftRecord()) for d in drafts])
+            found = drive(engine, [finish(request, ids) for ids, _ in begun])
             assert [ids for ids, _ in found] == engine.generate([request]) * len(drafts)
 
 

@@ -41,7 +41,7 @@ class BenchSettings(Settings):
     only_small: bool = False
     """Leave out the larger size."""
     profile: bool = False
-    """Also say where our side's time goes."""
+    """Where a target is missed, also say where our side's time goes."""
     as_json: bool = Field(default=False, alias="json")
 
     positional = "names"
@@ -74,7 +74,8 @@ def bench(settings: BenchSettings) -> list[Row]:
                 if not (settings.only_small and case.case in seen):
                     seen.add(case.case)
                     rows.append({"name": name, **measure(case, settings.repeats)})
-                    rows[-1] |= {"profile": profile(case)} if settings.profile else {}
+                    if settings.profile and rows[-1]["ratio"] < (case.target or 0):
+                        rows[-1]["profile"] = profile(case)
                     print(_line(rows[-1]))
     print(json.dumps(rows, indent=2) if settings.as_json else "\n".join(map(_line, rows)))
     return rows

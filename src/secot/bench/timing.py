@@ -17,7 +17,7 @@ from secot.files import Row
 Side = Callable[[], Callable[[], Any]]
 """It sets the work up, untimed, and returns the call to time."""
 
-_ENOUGH_SECONDS = 15
+_ENOUGH_SECONDS = 8
 
 
 @dataclass

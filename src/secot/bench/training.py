@@ -101,12 +101,11 @@ def _same_loss(ours: Any, stock: Any, *_: Any) -> bool:
 
 
 def sft(shop: Workshop) -> Iterator[Case]:
-    for trace, small in (("direct", 16), ("cot", 16), ("se-cot", 8), ("se-cot-tree", 2)):
+    for trace, small in (("direct", 16), ("cot", 16), ("se-cot", 6), ("se-cot-tree", 1)):
         for size in (small, 10 * small):
             ours, stock = _sft_makers(shop, shop.base, shop.data(trace=trace, count=size))
-            # Without a kernel for packed rows, one long row costs its length squared.
-            batchings = list(peers.SFT_BATCHING)[: None if size == small or peers.ON_GPU else 1]
-            batchings = batchings if trace != "se-cot-tree" else batchings[:1]
+            # A CPU has no kernel for packed rows, so one long row costs its length squared.
+            batchings = list(peers.SFT_BATCHING)[: None if peers.ON_GPU else 1]
             sides = {f"SFTTrainer, {b}": _timed(partial(stock, b)) for b in batchings}
             yield Case(trace, size, 2, _timed(ours), sides, partial(_same_loss, ours, stock))
             if trace == "se-cot" and not shop.model:

@@ -45,7 +45,7 @@ class Workshop:
         write_rows(self.folder / "known.jsonl", list(distinct.values())[:KNOWN])
         return self.folder / "known.jsonl"
 
-    def trained(self, trace: str, steps: int = 400) -> str:
+    def trained(self, trace: str, steps: int = 600) -> str:
         out = self.folder / f"model-{trace}-{steps}"
         if not out.exists():
             data = self.data(trace=trace, problems=self.known, task_options=SMALL_WORLDS)

@@ -42,7 +42,8 @@ class DraftRecord:
         return self.accepted >= _WORTHWHILE * self.checked
 
 
-def greedy_with_draft(request: Request, draft: Ids, record: DraftRecord) -> Search[Ids]:
+def check_draft(request: Request, draft: Ids, record: DraftRecord) -> Search[Ids]:
+    """The start of the greedy reply: the draft, up to and with the model's first other token."""
     draft = draft[: request.max_tokens]
     [scores] = yield [Query(request.prompt, draft)]
     own = []
@@ -52,7 +53,11 @@ def greedy_with_draft(request: Request, draft: Ids, record: DraftRecord) -> Sear
             break
     record.checked += len(request.prompt) + len(draft)
     record.accepted += len(own)
-    if own and own[-1] in request.stop:
-        return tuple(own)
-    [rest] = yield [request._replace(prefill=tuple(own), max_tokens=request.max_tokens - len(own))]
-    return (*own, *rest)
+    return tuple(own)
+
+
+def finish(request: Request, begun: Ids) -> Search[Ids]:
+    if begun and begun[-1] in request.stop:
+        return begun
+    [rest] = yield [request._replace(prefill=begun, max_tokens=request.max_tokens - len(begun))]
+    return begun + rest

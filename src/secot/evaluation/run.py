@@ -10,7 +10,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from secot.decoding.driver import Search, drive
-from secot.decoding.greedy import Answer, DraftRecord, answer_of, greedy_with_draft, sample
+from secot.decoding.greedy import Answer, DraftRecord, answer_of, check_draft, finish, sample
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import ThoughtSettings, tree_of_thoughts
 from secot.decoding.tree import decode_tree
@@ -123,12 +123,16 @@ class Evaluator:
         if settings.budget_ratio:
             budget = min(budget, math.ceil(settings.budget_ratio * len(self._gold(item))))
         request = Request(prompt, (), budget, codec.stop_ids, settings.heat)
-        if self._drafting and not self.drafts.checked and place >= _TRIAL_PROBLEMS:
-            yield []  # Wait for a round, while the first few show whether drafts pay.
         if self._drafting:
-            room = self.engine.context - len(prompt) - 1
-            ids = yield from greedy_with_draft(request, self._gold(item)[:room], self.drafts)
-            return [answer_of(codec, ids)]
+            begun: Ids = ()
+            # The first few show whether drafts pay, then the rest follow. All decode together.
+            for my_turn in (place < _TRIAL_PROBLEMS, place >= _TRIAL_PROBLEMS):
+                if my_turn and self._drafting:
+                    draft = self._gold(item)[: self.engine.context - len(prompt) - 1]
+                    begun = yield from check_draft(request, draft, self.drafts)
+                else:
+                    yield []
+            return [answer_of(codec, (yield from finish(request, begun)))]
         count = 1 if settings.method == "single" else settings.samples
         seeds = (stable_hash(seed, n) for n in range(count))
         return (yield from sample(codec, [request._replace(seed=seed) for seed in seeds]))

@@ -30,6 +30,9 @@ from secot.training.saving import plain_name
 from secot.training.selection import record_coverage
 from secot.training.weights import repair_rows, save_start, trainable_model, whole_models
 
+_SIGNAL = "had-signal"
+"""A file that tells a resumed run that some group's rewards have differed."""
+
 
 def prepare(problems: Problems, config: Any) -> Row:
     settings, task = problems.settings, problems.task
@@ -98,7 +101,7 @@ class GuidedGrpoTrainer(GRPOTrainer):
         self.codec = Codec.load(str(start), self.settings.trust_remote_code)
         self.plans = load_rows(self.settings.work / PLAN)
         self.guide = lru_cache(maxsize=4096)(self._guide)
-        self.had_signal = False
+        self.had_signal = (self.settings.work / _SIGNAL).exists()
         copies = {"none": [0], "pope": [0, 1], "curriculum": [1]}[self.settings.guidance]
         keys = [
             f"{number} {guided}"
@@ -192,15 +195,14 @@ class GuidedGrpoTrainer(GRPOTrainer):
             shares = {"reward": groups, "all_wrong": groups == 0, "all_right": groups == 1}
             for name, values in shares.items() if len(groups) else ():
                 self._metrics["train"][f"{kind}/{name}"].append(values.float().mean().item())
-        self.had_signal |= bool(((means > 0) & (means < 1)).any())
         self._stop_without_signal(means)
         return rewards
 
     def _stop_without_signal(self, means: Any) -> None:
+        if not self.had_signal and ((means > 0) & (means < 1)).any():
+            self.had_signal = True
+            (self.settings.work / _SIGNAL).touch()
         steps = self.state.global_step + 1
-        if not self.had_signal:  # An attempt before a resume may have had some.
-            logs = self.state.log_history
-            self.had_signal = any(row.get("frac_reward_zero_std", 1) < 1 for row in logs)
         patience = min(self.settings.no_signal_steps, self.state.max_steps)
         if patience and steps >= patience and not self.had_signal:
             cause = (
