@@ -48,7 +48,7 @@ def command(trained, data):
         answering = {"model": model, "chunk": 3, "max_new_tokens": 90, "out": out}
         drawing = {"task": "gridworld", "task_options": SMALL, "workers": 1, "out": out}
         return {
-            "data": words("data", count=3000, **drawing),
+            "data": words("data", count=1500, **drawing),
             "bootstrap": words(
                 "data", count=30, proposer=model, direction="forward", step_tokens=12, **drawing
             ),

@@ -50,7 +50,6 @@ class VllmEngine(VllmLike):
             self.llm = LLM(
                 model,
                 trust_remote_code=settings.trust_remote_code,
-                skip_tokenizer_init=True,
                 **arguments | settings.vllm_args,
             )
         except (OSError, ValueError, TypeError) as error:
