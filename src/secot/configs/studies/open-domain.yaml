@@ -39,7 +39,7 @@ scales:
       grpo: null
       bootstrapped se-cot:
         tasks: [gsm8k]
-        data: {proposer: HuggingFaceTB/SmolLM2-135M-Instruct, count: 12, step_tokens: 48}
+        data: {proposer: HuggingFaceTB/SmolLM2-135M-Instruct, count: 8, step_tokens: 48}
         sft: {max_steps: 60}
       tot: {from: cot, eval: {tot: {max_depth: 10, step_tokens: 48, breadth: 3, proposals: 3}}}
     cluster: null
