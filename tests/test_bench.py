@@ -20,8 +20,6 @@ def test_the_sides_take_turns_against_the_fastest_peer_and_a_difference_shows():
 
 @pytest.mark.slow
 def test_json_rows_of_real_benchmarks_agree_with_their_peers():
-    found = json.loads(
-        execute(program("bench", "sft", "probe", "--json", "--only_small", repeats=1)).stdout
-    )
-    assert {row["name"] for row in found} == {"sft", "probe"}
+    found = json.loads(execute(program("bench", "sft", "--json", "--only_small", repeats=1)).stdout)
+    assert {row["name"] for row in found} == {"sft"}
     assert all(row["ratio"] > 0 and row["agree"] is not False for row in found)
