@@ -2,11 +2,14 @@ from math import exp
 from random import Random
 
 import pytest
-from support import SMALL, document, gsm8k_source, plain_logprobs, refused, rows, run
+from support import SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
 
 from secot.evaluation.statistics import rate
 from secot.models.codec import Codec
 from secot.reach.fit import fit
+from secot.reach.guidance import Guide
+from secot.tasks import load_task
+from secot.traces.format import TraceFormat
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +81,6 @@ def test_splitting_agrees_with_plain_sampling_on_a_real_model(trained, data, tmp
     from secot.decoding.driver import drive
     from secot.evaluation.subject import Subject
     from secot.models.engine import open_engine
-    from secot.reach.guidance import Guide
     from secot.reach.probe import ProbeSettings
     from secot.reach.rollouts import Walker
 
@@ -146,6 +148,14 @@ def test_the_fit_finds_the_true_predictor(cause):
         == cause
     )
     assert cause != "I_eff" or found["threshold_nats"] == pytest.approx(12, abs=2)
+
+
+def test_a_value_is_a_hit_in_any_wording_unless_its_arithmetic_is_wrong(base):
+    task = load_task("gsm8k")
+    guide = Guide(task, task.parse(SUMS[3]), TraceFormat(trace="cot"), Codec.load(str(base)))
+    for reply, level in (("So 12 - 2 = 10 remain.", 2), ("So <<12-1=10>>10.", 1), ("Hmm.", 1)):
+        visits = guide.visits(f"{guide.text(1)}\n{reply}")
+        assert max(guide.level(visit.state, 0) for visit in visits) == level
 
 
 def test_the_report_shows_the_probe(probed, tmp_path):

@@ -10,7 +10,7 @@ from secot.search.tree import Branch, SearchTree
 from secot.tasks import grade
 from secot.tasks.base import Message, Task
 from secot.traces.format import BACKTRACK, DEAD, THINK, TraceFormat
-from secot.traces.parser import parse_trace, state_after
+from secot.traces.parser import parse_trace, plain_steps, state_after
 from secot.traces.writer import gold_tree, shows_state, write_steps
 
 Place = Literal["prompt", "reply"]
@@ -76,7 +76,7 @@ class Guide:
         """The states that a text arrives at. Where there are rules, only by legal moves."""
         root = self.space.root if self.space else ""
         frontier, seen = [root], {root}
-        for number, step in enumerate(parse_trace(text), 1):
+        for number, step in enumerate((parse_trace if self.space else plain_steps)(text), 1):
             if step.heading == BACKTRACK:
                 return
             legal = [b for state in frontier for b in self.space.moves(state)] if self.space else []

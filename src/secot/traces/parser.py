@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from secot.tasks.base import StateStyle
-from secot.traces.format import BACKTRACK, LIVE, STEP_END, THINK
+from secot.traces.format import BACKTRACK, DEAD, LIVE, STEP_END, THINK
 
 _MARKER = re.compile(r"\[SEP[1-4]\]")
 _HEADING = re.compile(rf"\s*(Step \d+|{BACKTRACK}):?[ \t\r]*\n")
@@ -60,9 +60,14 @@ def parse_trace(completion: str, in_blocks: bool = False) -> list[Step]:
 
 
 def plain_steps(completion: str) -> list[Step]:
-    """Text without markers, such as another model's, with each of its lines as a step."""
-    lines = (Line(m[0], None, LIVE, *m.span()) for m in re.finditer(r"\S.*", completion))
-    return [Step("", line.start, line.end, [line], closed=True) for line in lines]
+    """Each line of text as a step, with or without markers, as another model might write it."""
+    steps = []
+    for match in re.finditer(r"\S.*", completion):
+        action = _MARKER.sub("", match[0]).strip()
+        if action and not re.fullmatch(r"Step \d+:?|</?(think|answer)>", action):
+            line = Line(action, None, DEAD if DEAD in match[0] else LIVE, *match.span())
+            steps.append(Step("", line.start, line.end, [line], closed=True))
+    return steps
 
 
 def state_after(line: Line, state: str, style: StateStyle) -> str:

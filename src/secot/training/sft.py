@@ -40,8 +40,6 @@ class SftSettings(TrainingSettings):
     muon_learning_rate: float | None = Field(default=None, gt=0)
     """Train the layers' matrices with Muon at this rate, and the rest with AdamW."""
 
-    position_gaps: int = Field(default=0, ge=0)
-    """Skip up to this many positions at each of four random places in a training row."""
     curriculum: float = Field(default=0, ge=0, le=1)
     """With sequential sampling, this share of the rows comes first and from short to long."""
 

@@ -65,16 +65,9 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     }
 
 
-def pack(rows: Sequence[Encoded], gaps: int = 0) -> dict[str, Any]:
+def pack(rows: Sequence[Encoded]) -> dict[str, Any]:
     families = [Family(prompt, [Continuation(*b) for b in branches]) for prompt, branches in rows]
     packing = Packing(families)
-    if gaps:
-        random = torch.Generator().manual_seed(int(packing.ids.sum()))
-        for positions in packing.positions[0].split([row.tokens for row in rows]):
-            cuts = torch.randint(int(positions.max()) + 1, (4, 1), generator=random)
-            positions += (
-                (positions >= cuts) * torch.randint(gaps + 1, (4, 1), generator=random)
-            ).sum(0)
     # The trainer counts tokens, for the loss's weight and for its logs, from these two.
     labels = torch.nn.functional.pad(packing.targets, (1, 0), value=-100)
     return {"input_ids": packing.ids, "labels": labels, "packing": packing}
@@ -119,9 +112,7 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
         model=trainable_model(start, settings),
         args=config,
         train_dataset=Dataset.from_dict({"row": order, "length": [lengths[n] for n in order]}),
-        data_collator=lambda items: pack(
-            [store[item["row"]] for item in items], settings.position_gaps
-        ),
+        data_collator=lambda items: pack([store[item["row"]] for item in items]),
         processing_class=Codec.load(str(start), settings.trust_remote_code).tokenizer,
     )
     trainer.muon_rate = settings.muon_learning_rate

@@ -1,4 +1,4 @@
-# SE-CoT as one sequence, as in the paper. Each method changes one thing in the first.
+# SE-CoT as one sequence, as in the paper, searched in two orders and without decoys.
 title: What helps SE-CoT as one sequence?
 tasks:
   gridworld:
@@ -15,6 +15,5 @@ eval: {sizes: {validation: 100, test: 60}, problem_seed: 7, max_new_tokens: 2000
 methods:
   depth first: {data: {depth_first: true}}
   breadth first: {}
-  no curriculum: {data: {depth_first: true}, sft: {curriculum: 0}}
-  position gaps: {data: {depth_first: true}, sft: {position_gaps: 300}}
+  cot: {data: {trace: cot, marked: false}}
 jobs: 2
