@@ -4,6 +4,7 @@ from random import Random
 import pytest
 from support import SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
 
+from secot.data.splits import split_problems
 from secot.evaluation.statistics import rate
 from secot.models.codec import Codec
 from secot.reach.fit import fit
@@ -156,6 +157,16 @@ def test_a_value_is_a_hit_in_any_wording_unless_its_arithmetic_is_wrong(base):
     for reply, level in (("So 12 - 2 = 10 remain.", 2), ("So <<12-1=10>>10.", 1), ("Hmm.", 1)):
         visits = guide.visits(f"{guide.text(1)}\n{reply}")
         assert max(guide.level(visit.state, 0) for visit in visits) == level
+
+
+@pytest.mark.parametrize("options", [{"trace": "cot"}, {}, {"depth_first": True}], ids=str)
+def test_each_step_of_guidance_reaches_one_more_state_of_the_path(base, options):
+    task, codec = load_task("gridworld"), Codec.load(str(base))
+    for problem, _ in split_problems(task, "train", 0, range(10)):
+        guide = Guide(task, problem, TraceFormat(**options).resolve(task), codec)
+        for count in range(1, len(guide.steps) + 1):
+            levels = [(guide.level(v.state, 0), v.step) for v in guide.visits(guide.text(count))]
+            assert max(levels) == (count, count)
 
 
 def test_the_report_shows_the_probe(probed, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise, product
 from typing import Any, Literal, NamedTuple
 
 from secot.decoding.greedy import answer_of
@@ -21,6 +22,7 @@ _LABEL = "\n\nPartial solution:\n{}\n\nContinue from there, or start afresh, and
 
 class Visit(NamedTuple):
     step: int
+    """The moves that lead there."""
     end: int
     """Where its line ends in the text."""
     state: str
@@ -51,7 +53,13 @@ class Guide:
         return self.written(self.tree)[: max(1, len(self.tree.path) - 1)]
 
     def written(self, tree: SearchTree) -> list[str]:
-        return write_steps(self.task, tree, self.form)
+        """A step for each state on the path. Depth first, it holds the detours on the way there."""
+        steps = write_steps(self.task, tree, self.form)
+        if not self.form.depth_first:
+            return steps
+        parents = {tree.root, *(branch.state for branch in tree.path)}
+        ends = [n for n, [(state, _)] in enumerate(tree.steps, 1) if state in parents]
+        return ["\n".join(steps[a:b]) for a, b in pairwise([0, *ends])]
 
     def text(self, count: int) -> str:
         return THINK + "\n".join(self.steps[:count]) if count else ""
@@ -74,23 +82,25 @@ class Guide:
 
     def visits(self, text: str) -> Iterator[Visit]:
         """The states that a text arrives at. Where there are rules, only by legal moves."""
-        root = self.space.root if self.space else ""
-        frontier, seen = [root], {root}
-        for number, step in enumerate((parse_trace if self.space else plain_steps)(text), 1):
+        if self.space is None:
+            for number, step in enumerate(plain_steps(text), 1):
+                [line] = step.lines
+                if line.marker != DEAD and not self.task.step_mistake(line.action).failure:
+                    yield Visit(number, line.end, state_after(line, "", self.task.state_style))
+            return
+        frontier, seen = {self.space.root: 0}, {self.space.root}
+        for step in parse_trace(text):
             if step.heading == BACKTRACK:
                 return
-            legal = [b for state in frontier for b in self.space.moves(state)] if self.space else []
-            arrived = []
-            for line in step.lines:
-                if self.space:
-                    states = [b.state for b in legal if b.status != "dead" and self._is(line, b)]
-                else:
-                    sound = line.marker != DEAD and not self.task.step_mistake(line.action).failure
-                    states = [state_after(line, root, self.task.state_style)] * sound
-                arrived += states
-                yield from (Visit(number, line.end, s) for s in states if s not in seen)
-                seen.update(states)
-            frontier = list(dict.fromkeys(arrived))
+            legal = [(b, depth + 1) for s, depth in frontier.items() for b in self.space.moves(s)]
+            # A depth-first search can go on from any state that it has met.
+            frontier = frontier if self.form.depth_first else {}
+            for line, (branch, depth) in product(step.lines, legal):
+                if branch.status != "dead" and self._is(line, branch):
+                    frontier.setdefault(branch.state, depth)
+                    if branch.state not in seen:
+                        seen.add(branch.state)
+                        yield Visit(depth, line.end, branch.state)
 
     def _is(self, line: Any, branch: Branch) -> bool:
         same = self.task.meaning(line.action) == self.task.meaning(branch.action)

@@ -30,9 +30,8 @@ class Walker:
 
     def _first(self, ids: Ids, level: int, given: int = 0) -> Visit | None:
         for visit in self.guide.visits(self.guide.codec.decode(ids)):
-            if self.horizon is not None and visit.step - given > self.horizon:
-                break
-            if self.guide.level(visit.state, self.radius) >= level:
+            in_time = self.horizon is None or visit.step - given <= self.horizon
+            if in_time and self.guide.level(visit.state, self.radius) >= level:
                 return visit
         return None
 

@@ -65,7 +65,11 @@ def _wrong_tree(guide: Guide) -> SearchTree:
             return min(others, key=lambda other: stable_hash(state, other.action))
         action, after = (text.translate(_OTHER_DIGITS) for text in branch[:2])
         changed = branch._replace(action=action, state=after)
-        return changed if re.search("[1-9]", branch.action + branch.state) else path[depth - 1]
+        return (
+            changed
+            if re.search("[1-9]", branch.action + branch.state)
+            else path[(depth - 1) % len(path)]
+        )
 
     steps = [
         [Expansion(state, [falsify(depth, state, b) for b in branches]) for state, branches in step]

@@ -140,17 +140,10 @@ class TrainingSettings(RunSettings):
     def check_trainer_options(self) -> None:
         """On any machine: the settings may be for a GPU node, and this may be a login node."""
         here: Row = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}
-        self.trainer_options()
         # How a generation batch divides into groups depends on the number of processes.
-        here |= (
-            {
-                "generation_batch_size": self.trainer_value("num_generations"),
-                "steps_per_generation": None,
-                "per_device_train_batch_size": 1,
-            }
-            if "num_generations" in self.trainer_defaults
-            else {}
-        )
+        if group := self.trainer_value("num_generations"):
+            here |= {"generation_batch_size": group, "steps_per_generation": None}
+            here |= {"per_device_train_batch_size": 1}
         self.model_copy(update=here).trainer_config()
 
     def trainer_value(self, key: str, default: Any = None) -> Any:
