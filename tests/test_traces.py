@@ -41,7 +41,7 @@ def test_gold_traces_parse_back_and_pass_checker_and_audit(name, options):
     for number in range(12):
         task, problem, form = example(name, options, number)
         text = gold_completion(task, problem, form)
-        for known in (form, None) if not form.depth_first else (form,):
+        for known in (form, None):
             row = graded_row(task, Item("", "", problem), text, False, known)
             assert (row["correct"], row["mistake"]) == (True, None)
             assert all(row["scores"].values()) or form.trace == "direct"

@@ -13,7 +13,7 @@ from secot.search.tree import Branch, Expansion, Space
 from secot.tasks.base import UNPARSABLE, Task, Verdict
 from secot.traces.format import BACKTRACK, DEAD, STEP_END, TERMINAL, TraceFormat
 from secot.traces.parser import Line, Step, parse_trace, plain_steps
-from secot.traces.writer import gold_tree, marker_of, retrace, shows_state
+from secot.traces.writer import gold_completion, gold_tree, marker_of, retrace, shows_state
 
 
 class Mistake(NamedTuple):
@@ -73,12 +73,23 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
         return sum((b.action, b.state) in first for b in space.moves(space.root)) if space else 0
 
     branches = any(len(step.lines) > 1 for step in searching)
-    return TraceFormat(
+    form = TraceFormat(
         trace="se-cot-tree" if in_blocks else "se-cot" if branches else "cot",
         direction=max(task.directions, key=fit),
         marked=in_blocks or (branches and DEAD in completion),
         backtrack=not in_blocks and len(searching) < len(steps),
     ).resolve(task)
+    if form.trace != "se-cot" or form.search_width or not task.space(problem, form.way):
+        return form
+
+    def steps_alike(order: TraceFormat) -> int:
+        gold = parse_trace(gold_completion(task, problem, order))
+        return sum(
+            [line[:2] for line in own.lines] == [line[:2] for line in due.lines]
+            for own, due in zip(searching, gold, strict=False)
+        )
+
+    return max(form, form.model_copy(update={"depth_first": True}), key=steps_alike)
 
 
 class _Audit:
