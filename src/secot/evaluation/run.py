@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -119,16 +119,16 @@ class Evaluator:
             messages = self.task.prompt(item.problem)
             search = tree_of_thoughts(self._stepper, messages, prompt, tot, self.budget, seed)
             return [(yield from search)]
-        budget = self.budget
+        budget, gold = self.budget, cache(partial(self._gold, item))
         if settings.budget_ratio:
-            budget = min(budget, math.ceil(settings.budget_ratio * len(self._gold(item))))
+            budget = min(budget, math.ceil(settings.budget_ratio * len(gold())))
         request = Request(prompt, (), budget, codec.stop_ids, settings.heat)
         if self._drafting:
             begun: Ids = ()
             # The first few show whether drafts pay, then the rest follow. All decode together.
             for my_turn in (place < _TRIAL_PROBLEMS, place >= _TRIAL_PROBLEMS):
                 if my_turn and self._drafting:
-                    draft = self._gold(item)[: self.engine.context - len(prompt) - 1]
+                    draft = gold()[: self.engine.context - len(prompt) - 1]
                     begun = yield from check_draft(request, draft, self.drafts)
                 else:
                     yield []
