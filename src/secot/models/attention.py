@@ -68,6 +68,8 @@ AttentionMaskInterface.register(ATTENTION, sdpa_mask)
 
 def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
     logging.disable_progress_bar()
+    # torch prefers cuDNN on an H100. It plans anew for each length, and ours seldom repeat.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         loaded, report = AutoModelForCausalLM.from_pretrained(
             model,
