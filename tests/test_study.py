@@ -1,8 +1,10 @@
 import shlex
+import subprocess
 
+import psutil
 import pytest
 import yaml
-from support import ROOT, SMALL, document, refused, run
+from support import ROOT, SMALL, document, program, refused, run, started, wait_for
 
 from secot.settings import read_config
 from secot.study.design import Design, read_design
@@ -102,6 +104,17 @@ def test_a_study_runs_keeps_going_past_a_failure_and_reuses_its_steps(tmp_path, 
     assert (
         "<td>cot</td>" in (run("report", out, out=tmp_path / "again") / "report.html").read_text()
     )
+
+
+@pytest.mark.slow
+def test_a_step_that_is_killed_is_reported_as_killed(tmp_path):
+    changes = {"methods": dict.fromkeys(["direct", "tot", "grpo"]), "sft": {"max_steps": 10**6}}
+    command = program("study", written(tmp_path), set=changes, out=tmp_path / "out")
+    with started(command, stderr=subprocess.PIPE, text=True) as study:
+        wait_for((tmp_path / "out/models/cot/work/record.json").exists)
+        [step] = psutil.Process(study.pid).children()
+        step.kill()
+        assert "models/cot failed: it was killed by signal 9" in study.communicate()[1]
 
 
 def test_a_users_text_stays_text_in_job_scripts(tmp_path):

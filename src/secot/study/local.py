@@ -20,7 +20,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
     environment = os.environ | (dict.fromkeys(limits, threads) if jobs > 1 else {})
     # Training takes longest, so it starts as early as it can.
     waiting = sorted(steps, key=lambda step: step.kind in ("eval", "probe"))
-    undone, failed = set(steps), list[Step]()
+    undone, failed = set(steps), list[str]()
     running: dict[Step, tuple[subprocess.Popen[bytes], float]] = {}
     try:
         with progress("study", len(steps), unit=" steps") as bar:
@@ -36,7 +36,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                         continue
                     del running[step]
                     if process.returncode:
-                        failed.append(step)
+                        failed.append(_failure(step, process.returncode))
                     else:
                         undone.remove(step)
                     outcome = "failed after" if process.returncode else "took"
@@ -47,10 +47,16 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
             process.terminate()
             process.wait()
     if failed:
-        log = failed[0].file("log")
-        lines = log.read_text(errors="replace").strip().splitlines() or ["it was killed"]
-        cause = next((line for line in reversed(lines) if line.startswith("secot: ")), lines[-1])
-        raise UserError(f"{failed[0].link} failed: {cause.removeprefix('secot: ')} (see {log})")
+        raise UserError(failed[0])
+
+
+def _failure(step: Step, status: int) -> str:
+    log = step.file("log")
+    lines = log.read_text(errors="replace").strip().splitlines()
+    if status < 0 or not lines:
+        lines = [f"it was killed by signal {-status}" if status < 0 else f"status {status}"]
+    cause = next((line for line in reversed(lines) if line.startswith("secot: ")), lines[-1])
+    return f"{step.link} failed: {cause.removeprefix('secot: ')} (see {log})"
 
 
 def _start(step: Step, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
