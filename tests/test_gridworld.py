@@ -1,3 +1,4 @@
+import re
 from itertools import islice, product
 from random import Random
 from statistics import fmean
@@ -5,11 +6,12 @@ from statistics import fmean
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import WORLD, public, refused, save
+from support import WORLD, document, public, refused, rows, run, save
 
+from secot.data.splits import split_problems
 from secot.tasks import grade, load_task, read_problems
 from secot.tasks.gridworld.generate import random_worlds
-from secot.tasks.gridworld.world import MOVES
+from secot.tasks.gridworld.world import MOVES, cell_of
 
 TASK = load_task("gridworld")
 
@@ -42,7 +44,7 @@ def test_the_last_answer_counts_and_a_cut_off_reply_never_does():
     assert grade(TASK, world, right, cut_off=True).failure == "cut off"
 
 
-@given(st.integers(0, 10**6), st.sampled_from(["tree", "scatter"]))
+@given(st.integers(0, 10**6), st.sampled_from(["tree", "scatter", "maze"]))
 def test_the_checker_accepts_exactly_the_shortest_walks(seed, family):
     world = next(random_worlds(family, 3, 3, 20, Random(seed)))
     free = set(product(range(world.x, world.x + 3), range(world.y, world.y + 3)))
@@ -98,3 +100,33 @@ def test_decoys_stay_outside_the_grid():
     inside |= {f"({axis}={n})" for axis in "xy" for n in range(3)}
     assert added
     assert not added & inside
+
+
+@pytest.mark.parametrize("direction", ["backward", "forward"])
+def test_a_decoy_search_names_no_cell_of_the_grid_and_is_declared(tmp_path, direction):
+    options = {"prompt": "compact", "decoy_starts": 20, "decoy_expansions": 50, "decoys_from": 2}
+    sizes = {"train": 30, "validation": 5, "test": 0, "20x20": 0}
+    shared = {"task": "gridworld", "sizes": sizes, "marked": True, "direction": direction}
+    out = run("data", task_options=options, out=tmp_path / "decoys", **shared)
+    plain = run("data", task_options={"prompt": "compact"}, out=tmp_path / "plain", **shared)
+    assert rows(out / "validation.jsonl") == rows(plain / "validation.jsonl")
+    pairs = list(zip(rows(out / "train.jsonl"), rows(plain / "train.jsonl"), strict=True))
+    assert all(row == own for row, own in pairs[:2])
+    assert sum("[SEP1]" in row["prompt"][0]["content"] for row, _ in pairs) > 15
+    for row, own in pairs:
+        assert row["completion"] == own["completion"]
+        world, prompt = TASK.parse(row["problem"]), row["prompt"][0]["content"]
+        named = map(cell_of, re.findall(r"(?:\n|from)(\(.*?\))", prompt))
+        assert [cell for cell in named if cell in world] == [world.start]
+    assert len(document(out / "card.json")["augmentations"]) == 2
+
+
+def test_mazes_have_long_paths_in_small_grids_and_only_in_training():
+    task = load_task("gridworld", {"mazes": 1})
+    worlds = [task.parse(task.dump(w)) for w, _ in split_problems(task, "train", 0, range(200))]
+    assert {side for w in worlds for side in (w.width, w.height)} == {8, 9, 10}
+    assert max(w.distances[w.start] for w in worlds) >= 38  # The shortest path in 20x20.
+    for split in ("validation", "test"):
+        assert [*split_problems(task, split, 0, range(9))] == [
+            *split_problems(TASK, split, 0, range(9))
+        ]

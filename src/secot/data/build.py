@@ -28,7 +28,7 @@ from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem, read_problems, source_hashes
 from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
-from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
+from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_lines, write_trace
 
 _CHUNK = 200
 _ANSWERS = ".answers.jsonl"
@@ -233,9 +233,8 @@ def _chunk_examples(
         if failure := grade(task, problem, completion).failure:
             raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
         if split == "train":
-            prompt = task.training_prompt(
-                problem, row_number, Random(stable_hash(settings.seed, name))
-            )
+            random = Random(stable_hash(settings.seed, name))
+            prompt = _training_prompt(task, problem, row_number, form, random)
         else:
             prompt = task.prompt(problem)
         row = {
@@ -255,6 +254,15 @@ def _chunk_examples(
         line = json.dumps(row) + "\n"
         examples.append(Example(line, content_key(task, problem), measures, sizes_passed))
     return examples
+
+
+def _training_prompt(
+    task: Task[Any], problem: Any, row: int, form: TraceFormat, random: Random
+) -> list[Message]:
+    *earlier, last = task.training_prompt(problem, row, random)
+    if branches := task.decoy_branches(problem, row, form.way, random):
+        last = last | {"content": f"\n{write_lines(task, branches, form)}{last['content']}"}
+    return [*earlier, last]
 
 
 @lru_cache(maxsize=1)

@@ -124,6 +124,12 @@ class Task(ABC, Generic[P]):
         """The prompt with the augmentations that `augmentations` declares."""
         return self.prompt(problem)
 
+    def decoy_branches(
+        self, problem: P, row: int, direction: Direction, random: Random
+    ) -> Sequence[Branch]:
+        """Branches with no bearing on the problem, to be written before its training prompt."""
+        return []
+
     def augmentations(self) -> list[str]:
         return []
 

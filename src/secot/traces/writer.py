@@ -70,16 +70,16 @@ def answer_block(answer: str) -> str:
 def write_steps(task: Task[Any], tree: SearchTree, form: TraceFormat) -> list[str]:
     if form.in_blocks:
         return [tree.root + STEP_END] + [
-            f"{block_header(state)}\n{_lines(task, branches, form)}"
+            f"{block_header(state)}\n{write_lines(task, branches, form)}"
             for step in tree.steps
             for state, branches in step
         ]
     steps = [
-        f"Step {number}\n{_lines(task, [b for e in step for b in e.branches], form)}"
+        f"Step {number}\n{write_lines(task, [b for e in step for b in e.branches], form)}"
         for number, step in enumerate(tree.steps, 1)
     ]
     if form.backtrack:
-        steps.append(f"{BACKTRACK}\n{_lines(task, retrace(tree), form)}")
+        steps.append(f"{BACKTRACK}\n{write_lines(task, retrace(tree), form)}")
     return steps
 
 
@@ -108,7 +108,7 @@ def marker_of(branch: Branch, form: TraceFormat) -> str:
     return DEAD if dead and form.marked else LIVE
 
 
-def _lines(task: Task[Any], branches: Sequence[Branch], form: TraceFormat) -> str:
+def write_lines(task: Task[Any], branches: Sequence[Branch], form: TraceFormat) -> str:
     if shows_state(task, form):
         lines = [f"{b.action}\n{b.state}{marker_of(b, form)}" for b in branches]
     else:

@@ -1,9 +1,9 @@
-"""The two families of random worlds. Both run from the lower left corner to the upper right."""
+"""Random worlds. `tree` and `scatter` run from the lower left corner to the upper right."""
 
 from collections.abc import Iterator
 from random import Random
 
-from secot.tasks.gridworld.world import Cell, World
+from secot.tasks.gridworld.world import MOVES, Cell, World
 
 
 def random_worlds(
@@ -11,16 +11,20 @@ def random_worlds(
 ) -> Iterator[World]:
     """Solvable worlds of one size, each shifted at random within 0 to `extent` - 1."""
     while True:
-        layout = (_tree if family == "tree" else _scatter)(width, height, random)
+        ends = (0, 0), (width - 1, height - 1)
+        if family == "maze":
+            layout, ends = _maze(width, height, random)
+        else:
+            layout = (_tree if family == "tree" else _scatter)(width, height, random)
         x, y = random.randint(0, extent - width), random.randint(0, extent - height)
         if layout is None:
             continue
         blocked = [(x + i, y + j) for i, j in layout]
         random.shuffle(blocked)
         pits = int(len(blocked) * random.uniform(0.1, 0.5))
-        goal = (x + width - 1, y + height - 1)
-        world = World(x, y, width, height, (x, y), goal, (*blocked[pits:],), (*blocked[:pits],))
-        if family == "tree" or world.start in world.distances:
+        start, goal = ((x + i, y + j) for i, j in ends)
+        world = World(x, y, width, height, start, goal, (*blocked[pits:],), (*blocked[:pits],))
+        if family != "scatter" or world.start in world.distances:
             yield world
 
 
@@ -47,6 +51,31 @@ def _tree(width: int, height: int, random: Random) -> list[Cell] | None:
     return [
         (x, y) for y in range(height) for x in range(width) if (y + 1) * row + x + 1 not in opened
     ]
+
+
+def _maze(width: int, height: int, random: Random) -> tuple[list[Cell] | None, tuple[Cell, Cell]]:
+    """The obstacles, start and goal of a maze that grows from anywhere and fills the grid.
+
+    Half grow at their newest cell, for a long path. The rest grow anywhere, for a wide search, and
+    half of those have loops.
+    """
+    cells = [(x, y) for y in range(height) for x in range(width)]
+    open_beside = dict.fromkeys(cells, 0)
+    goal, kind = random.choice(cells), random.choice(("winding", "winding", "wide", "loops"))
+    open_beside[goal] = 1
+    depths, frontier = dict[Cell, int](), [(goal, 0)]
+    while frontier:
+        (x, y), depth = frontier.pop(-1 if kind == "winding" else random.randrange(len(frontier)))
+        if open_beside[x, y] == 1 or (kind == "loops" and random.random() < 0.6):
+            depths[x, y] = depth
+            for dx, dy in random.sample([*MOVES.values()], 4):
+                if (beside := (x + dx, y + dy)) in open_beside:
+                    open_beside[beside] += 1
+                    if open_beside[beside] == 1:
+                        frontier.append((beside, depth + 1))
+    far = 0.85 * max(depths.values())
+    start = random.choice([cell for cell, depth in depths.items() if depth > far])
+    return [cell for cell in cells if cell not in depths], (start, goal)
 
 
 def _scatter(width: int, height: int, random: Random) -> list[Cell]:

@@ -3,16 +3,16 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from random import Random
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from secot.files import Row
+from secot.search.tree import Branch
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Picture, Task, Verdict, user
-from secot.tasks.gridworld import wording
+from secot.tasks.gridworld import decoys, wording
 from secot.tasks.gridworld.generate import random_worlds
 from secot.tasks.gridworld.world import (
     MOVES,
@@ -41,15 +41,22 @@ class Options(Settings):
     """Training prompts also list up to this many obstacles outside the grid."""
     decoy_lines: int = Field(default=0, ge=0)
     """Compact training prompts also name up to this many lines per axis beyond the boundary."""
+    decoy_starts: int = Field(default=0, ge=0)
+    """Compact training prompts also name up to this many starts outside the grid."""
+    decoy_expansions: int = Field(default=0, ge=0)
+    """Compact training prompts begin with up to this many expansions of cells outside the grid."""
     decoys_from: int = Field(default=0, ge=0)
     """The first training row with decoys. A model learns to look cells up sooner without them."""
+    mazes: float = Field(default=0, ge=0, le=1)
+    """This share of training worlds are mazes, whose paths are as long as a larger grid's."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if max(self.train_size, self.test_size) > self.extent:
             raise ValueError(f"train_size and test_size must not exceed extent ({self.extent})")
-        if self.decoy_lines and self.prompt != "compact":
-            raise ValueError("decoy_lines needs the compact prompt")
+        for key in ("decoy_lines", "decoy_starts", "decoy_expansions"):
+            if getattr(self, key) and self.prompt != "compact":
+                raise ValueError(f"{key} needs the compact prompt")
         return self
 
 
@@ -99,8 +106,11 @@ class Gridworld(Task[World]):
         return range(size if split == self.hardest()[0] else 2, size + 1)
 
     def draw(self, split: str, random: Random) -> Iterator[World]:
-        width, height = random.choices(self._sides(split), k=2)
-        return random_worlds(self.options.family, width, height, self.options.extent, random)
+        family, sides = self.options.family, self._sides(split)
+        if split == "train" and self.options.mazes and random.random() < self.options.mazes:
+            family, sides = "maze", sides[-3:]
+        width, height = random.choices(sides, k=2)
+        return random_worlds(family, width, height, self.options.extent, random)
 
     def capacity(self, split: str) -> float:
         return sum(2 ** min(w * h - 2, 99) for w in self._sides(split) for h in self._sides(split))
@@ -114,40 +124,49 @@ class Gridworld(Task[World]):
 
     def prompt(self, problem: World) -> list[Message]:
         if self.options.prompt == "compact":
-            return user(wording.compact_prompt(problem, wording.boundary(problem)))
+            return user(wording.compact_prompt(problem, wording.boundary(problem), [problem.start]))
         return wording.full_prompt(problem)
 
     def training_prompt(self, problem: World, row: int, random: Random) -> list[Message]:
-        """Decoys change no answer. They let distant coordinates meet in a small world."""
-        if not self.augmentations() or row < self.options.decoys_from:
+        options, extent = self.options, self.options.extent
+        if not any(self._decoys().values()) or row < options.decoys_from:
             return self.prompt(problem)
-        side = range(self.options.extent)
-        count = int(self.options.decoys * random.random() ** 2)
-        drawn = dict.fromkeys((random.choice(side), random.choice(side)) for _ in range(count))
-        decoys = [cell for cell in drawn if cell not in problem]
-        cut = int(len(decoys) * random.uniform(0.1, 0.5))
-        walls, pits = [*problem.walls, *decoys[cut:]], [*problem.pits, *decoys[:cut]]
-        random.shuffle(walls)
-        random.shuffle(pits)
-        crowded = replace(problem, walls=tuple(walls), pits=tuple(pits))
-        if not self.options.decoy_lines:
+        crowded = decoys.with_obstacles(problem, options.decoys, extent, random)
+        if options.prompt == "full":
             return self.prompt(crowded)
-        lines = wording.boundary(problem)
-        for axis, (low, high) in lines.items():
-            count = random.randint(0, self.options.decoy_lines)
-            extra = {random.randint(-1, self.options.extent) for _ in range(count)}
-            lines[axis] += sorted(line for line in extra if not low <= line <= high)
-            random.shuffle(lines[axis])
-        return user(wording.compact_prompt(crowded, lines))
+        lines = decoys.lines(problem, options.decoy_lines, extent, random)
+        starts = decoys.starts(problem, options.decoy_starts, extent, random)
+        return user(wording.compact_prompt(crowded, lines, starts))
+
+    def decoy_branches(
+        self, problem: World, row: int, direction: Direction, random: Random
+    ) -> Sequence[Branch]:
+        most, sign = self.options.decoy_expansions, self.space(problem, direction).sign
+        if not most or row < self.options.decoys_from:
+            return []
+        return decoys.branches(problem, most, self.options.extent, sign, random)
+
+    def _decoys(self) -> dict[str, int]:
+        return {
+            "obstacles": self.options.decoys,
+            "lines per axis": self.options.decoy_lines,
+            "starts": self.options.decoy_starts,
+            "expansions": self.options.decoy_expansions,
+        }
 
     def augmentations(self) -> list[str]:
-        counts = {"obstacles": self.options.decoys, "lines per axis": self.options.decoy_lines}
-        return [
+        declared = [
             f"from row {self.options.decoys_from}, training prompts list up to {count} more "
             f"{kind}, all outside the grid"
-            for kind, count in counts.items()
+            for kind, count in self._decoys().items()
             if count
         ]
+        if self.options.mazes:
+            declared.append(
+                f"{self.options.mazes:.0%} of training worlds are mazes of the three largest "
+                "training sides, with the start and the goal anywhere"
+            )
+        return declared
 
     def vocabulary(self) -> dict[str, tuple[str, ...]]:
         return wording.vocabulary(self.options.extent, self.options.prompt == "compact")

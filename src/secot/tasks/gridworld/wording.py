@@ -36,13 +36,14 @@ def boundary(world: World) -> dict[str, list[int]]:
     return {"x": [world.x - 1, world.x + world.width], "y": [world.y - 1, world.y + world.height]}
 
 
-def compact_prompt(world: World, lines: dict[str, list[int]]) -> str:
+def compact_prompt(world: World, lines: dict[str, list[int]], starts: Sequence[Cell]) -> str:
     """One token per fact."""
     return "".join(
         [
             *(f" #{name_of(cell)}" for cell in (*world.walls, *world.pits)),
             *(f" #({axis}={line})" for axis in lines for line in lines[axis]),
-            f" from{name_of(world.start)} to{name_of(world.goal)}",
+            *(f" from{name_of(cell)}" for cell in starts),
+            f" to{name_of(world.goal)}",
         ]
     )
 

@@ -1,0 +1,69 @@
+"""Facts about places outside the grid, for training prompts. They change no answer.
+
+In a small world, two coordinates far apart never meet, so nothing would teach a model to tell them
+apart. Each kind of decoy brings them together in one kind of look-up.
+"""
+
+from dataclasses import replace
+from itertools import product
+from random import Random
+
+from secot.search.tree import Branch
+from secot.tasks.gridworld.wording import boundary
+from secot.tasks.gridworld.world import MOVES, Cell, World, name_of
+
+
+def _count(most: int, random: Random) -> int:
+    """Usually few."""
+    return int(most * random.random() ** 2)
+
+
+def with_obstacles(world: World, most: int, extent: int, random: Random) -> World:
+    side = range(extent)
+    drawn = [(random.choice(side), random.choice(side)) for _ in range(_count(most, random))]
+    decoys = [cell for cell in dict.fromkeys(drawn) if cell not in world]
+    cut = int(len(decoys) * random.uniform(0.1, 0.5))
+    walls, pits = [*world.walls, *decoys[cut:]], [*world.pits, *decoys[:cut]]
+    random.shuffle(walls)
+    random.shuffle(pits)
+    return replace(world, walls=tuple(walls), pits=tuple(pits))
+
+
+def lines(world: World, most: int, extent: int, random: Random) -> dict[str, list[int]]:
+    """The boundary, among lines beyond it."""
+    found = boundary(world)
+    for axis, (low, high) in found.items() if most else ():
+        extra = {random.randint(-1, extent) for _ in range(random.randint(0, most))}
+        found[axis] += sorted(line for line in extra if not low <= line <= high)
+        random.shuffle(found[axis])
+    return found
+
+
+def _far_cells(world: World, most: int, extent: int, random: Random) -> list[Cell]:
+    """Cells that no search of the grid lists, and whose neighbours are outside it too."""
+    far = [
+        (x, y)
+        for x, y in product(range(extent), repeat=2)
+        if not (-1 <= x - world.x <= world.width and -1 <= y - world.y <= world.height)
+    ]
+    return random.sample(far, min(_count(most, random), len(far)))
+
+
+def starts(world: World, most: int, extent: int, random: Random) -> list[Cell]:
+    """The start, among others that cannot reach the goal."""
+    found = [world.start, *_far_cells(world, most, extent, random)]
+    random.shuffle(found)
+    return found
+
+
+def branches(world: World, most: int, extent: int, sign: int, random: Random) -> list[Branch]:
+    """Expansions of cells elsewhere, with about as many live branches as a real search has."""
+    return [
+        Branch(
+            move,
+            name_of((x + sign * dx, y + sign * dy)),
+            "live" if random.random() < 0.3 else "dead",
+        )
+        for x, y in _far_cells(world, most, extent, random)
+        for move, (dx, dy) in MOVES.items()
+    ]
