@@ -46,7 +46,7 @@ def trained(once, data):
 
     def train(trace):
         recipe = {"config": "configs/sft/tiny.yaml", "max_steps": 130, "candidates": 1}
-        recipe |= {"per_device_train_batch_size": 8, "validation_count": 0, "curriculum": 0}
+        recipe |= {"per_device_train_batch_size": 8, "validation_count": 0, "bf16": False}
         recipe |= {
             "tiny": {
                 "hidden_size": 64,

@@ -61,11 +61,11 @@ def test_a_gold_trace_earns_the_reward_from_the_prompt_that_sft_used(options, da
 def test_log_probabilities_and_gradients_are_the_stock_trainers(options, tmp_path, temperature):
     from trl import GRPOTrainer
 
-    trainer = built(options, tmp_path, temperature=temperature)
+    trainer = built(options, tmp_path, temperature=temperature, bf16=False)
     ids = torch.randint(300, (4, 40), generator=torch.Generator().manual_seed(0))
     ids[2, :10], mask = ids[0, :10], torch.ones(4, 40, dtype=torch.long)
     mask[1, :3], mask[2, 25:], mask[3, 11:] = 0, 0, 0
-    found = []
+    ids, mask, found = ids.to(trainer.args.device), mask.to(trainer.args.device), []
     for cls in (type(trainer), GRPOTrainer):
         logprobs = (
             cls._get_per_token_logps_and_entropies(trainer, trainer.model, ids, mask, 30)[0]

@@ -28,7 +28,9 @@ from secot.models.attention import load_model
 from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
 from secot.traces.format import MARKERS
+from secot.training import sft_trainer
 from secot.training.corpus import Corpus, encode
+from secot.training.sft import SftSettings
 
 QUICK = {"candidates": 1, "validation_count": 0, "logging_steps": 1}
 
@@ -156,13 +158,50 @@ def test_packed_branches_see_only_their_prompt_and_themselves(base):
     ]
     alone = [
         p
-        for prompt, branches in families
+        for prompt, branches, _ in families
         for ids, given in branches
         for p in plain_logprobs(base, prompt, ids)[given:]
     ]
     assert Packing(families).logprobs(model, model.config.vocab_size)[0].tolist() == pytest.approx(
         alone, abs=1e-4
     )
+
+
+def test_a_gap_moves_every_later_position_and_nothing_else():
+    branches = [Continuation((8, 9, 10)), Continuation((11,))]
+    plain, spaced = (
+        Packing([Family((5, 6, 7), branches, gaps)]) for gaps in ([], [(2, 9), (4, 50)])
+    )
+    assert plain.positions.tolist() == [[0, 1, 2, 3, 4, 2]]
+    assert spaced.positions.tolist() == [[0, 1, 11, 12, 63, 11]]
+    assert torch.equal(plain.ids, spaced.ids) and torch.equal(plain.targets, spaced.targets)
+
+
+def test_position_gaps_fall_between_steps_and_within_the_context(base, data, tmp_path):
+    paths = {"model_name_or_path": str(base), "dataset_name": data("se-cot")}
+    settings = SftSettings.of(paths | {"output_dir": tmp_path, "position_gaps": 10**6})
+    settings.work.mkdir()
+    sft_trainer.prepare(settings, Corpus.open(data("se-cot"), None))
+    trainer, cuts = sft_trainer.build(settings, settings.config()), []
+    for row in range(8):
+        packing = trainer.data_collator([{"row": row}])["packing"]
+        assert packing.positions.max() < 2048
+        for place in (packing.positions[0].diff() > 1).nonzero()[:, 0]:
+            last = trainer.processing_class.decode(packing.ids[0, place])
+            cuts.append("prompt" if place + 1 == packing.places[0] else last)
+    assert set(cuts) == {"prompt", "[SEP3]"}
+
+
+def test_joined_tokens_shorten_a_trace_and_a_model_writes_it_whole(tmp_path):
+    problems = save(tmp_path / "world.jsonl", [WORLD])
+    options = {"task": "gridworld", "task_options": SMALL, "marked": True, "problems": problems}
+    folder = run("data", out=tmp_path / "data", **options)
+    recipe = {"config": "configs/sft/tiny.yaml", "max_steps": 60, "tiny": {"joined": True}}
+    model = sft("tiny", folder, tmp_path / "model", **recipe)
+    assert len(Codec.load(str(model)).encode("(2, 1)[SEP1]\ndown\n(2, 3)[SEP2][SEP3]")) == 5
+    out = run("eval", model=model, problems=problems, draft=False, out=tmp_path / "eval")
+    [row] = rows(folder / "train.jsonl")
+    assert rows(out / "samples.jsonl")[0]["completion"] == row["completion"][0]["content"]
 
 
 SGD = {"optim": "sgd", "learning_rate": 0.5, "max_steps": 1, "warmup_steps": 0, "max_grad_norm": 0}

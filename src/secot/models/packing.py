@@ -10,18 +10,20 @@ itself, at the positions that it would have alone.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from secot.models.attention import Layout
 
 IGNORED = -100
 SMALL_VOCABULARY = 8192
-_BUNDLE_TOKENS = 160
+_BUNDLE_TOKENS = 2048 if torch.cuda.is_available() else 160
 
 
 class Continuation(NamedTuple):
@@ -33,6 +35,8 @@ class Continuation(NamedTuple):
 class Family(NamedTuple):
     prompt: Any
     branches: Sequence[Continuation]
+    gaps: Sequence[tuple[int, int]] = ()
+    """Pairs of a position and how far it and all later ones are moved on."""
 
 
 class _Span(NamedTuple):
@@ -47,14 +51,17 @@ class Packing(Layout):
         self.spans: list[_Span] = []
         self._masks: dict[int, Tensor] = {}
         ids, positions, targets = [], [], []
-        for prompt, branches in families:
+        for prompt, branches, gaps in families:
             shared = len(prompt) - 1
+            spaced = np.arange(shared + max((len(b.ids) for b in branches), default=0))
+            for place, gap in gaps:
+                spaced[place:] += gap
             ids.append(prompt[:shared])
-            positions.append(np.arange(shared))
+            positions.append(spaced[:shared])
             targets.append(np.full(shared, IGNORED))
             for tokens, given in branches:
                 ids += [prompt[shared:], tokens[:-1]]
-                positions.append(np.arange(shared, shared + len(tokens)))
+                positions.append(spaced[shared : shared + len(tokens)])
                 targets += [np.full(given, IGNORED), tokens[given:]]
             self._add_spans(shared, [len(branch.ids) for branch in branches])
         self.ids, self.positions, self.targets = (
@@ -77,19 +84,35 @@ class Packing(Layout):
             setattr(self, name, getattr(self, name).to(device))
         return self
 
+    def _sent(self, array: Any) -> Tensor:
+        return torch.from_numpy(array).to(self.ids.device, non_blocking=True)
+
     def _mask(self, index: int, shared: int) -> Tensor:
         """[bundle, prompt + bundle]: a token sees back to the start of its own branch."""
         if index not in self._masks:
-            lengths = torch.tensor(self.spans[index].lengths, device=self.ids.device)
-            starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)[:, None]
+            lengths = self.spans[index].lengths
+            starts = self._sent(np.repeat(np.cumsum(lengths) - lengths, lengths))[:, None]
             keys = torch.arange(-shared, len(starts), device=self.ids.device)
             self._masks[index] = (keys < 0) | ((keys >= starts) & (keys <= keys[shared:, None]))
         return self._masks[index]
+
+    @cached_property
+    def _edges(self) -> Tensor | None:
+        """Where the spans meet, if one call of FlashAttention can take them all."""
+        if not self.ids.is_cuda or torch.cuda.get_device_capability() < (8, 0):
+            return None
+        if any(span.trunk is not None for span in self.spans):
+            return None
+        return self._sent(np.cumsum([0, *(span.length for span in self.spans)], dtype=np.int32))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
         if (group := query.shape[1] // key.shape[1]) > 1:
             key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
         lengths = [span.length for span in self.spans]
+        if query.dtype != torch.float32 and (edges := self._edges) is not None:
+            rows, most = (tensor[0].transpose(0, 1) for tensor in (query, key, value)), max(lengths)
+            whole = varlen_attn(*rows, edges, edges, most, most, scale=scale, window_size=(-1, 0))
+            return whole.transpose(0, 1)[None]
         queries, keys, values = (tensor.split(lengths, 2) for tensor in (query, key, value))
         outputs = []
         for index, (_, trunk, _) in enumerate(self.spans):

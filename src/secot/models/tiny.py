@@ -1,6 +1,8 @@
 """A tiny model and its tokenizer, made from nothing: a stock Qwen3 that vLLM loads."""
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -18,6 +20,8 @@ _TEMPLATE = (
     f"{{{{ '{_END}' if m.role == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
 )
 _PIECES = r"\s?\p{L}+\n?|\p{N}|\s?[^\s\p{L}\p{N}]+|\s+"
+_JOINED = re.compile(r"(\[SEP[124]\])(\n\w+\n)")
+_MOST_JOINED = 64
 
 
 class TinyShape(Settings):
@@ -35,14 +39,17 @@ class TinyShape(Settings):
     """Train each of the task's tokens as a sum of parts, such as a cell's x and y."""
     mimetic: bool = True
     """Start with keys equal to queries, so that a token attends to tokens like itself."""
+    joined: bool = False
+    """Make one token of a marker and the one-word action after it, as in `[SEP1] up`."""
 
 
-def tiny_codec(texts: Iterable[str], vocabulary: Iterable[str], shape: TinyShape) -> Codec:
+def tiny_codec(texts: Sequence[str], vocabulary: Iterable[str], shape: TinyShape) -> Codec:
     """Byte-level BPE, learned on what is left of `texts` between the fixed tokens."""
     from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
 
-    fixed = [*MARKERS, THINK, END_THINK, *vocabulary]
+    pairs = Counter(m[0] for text in texts if shape.joined for m in _JOINED.finditer(text))
+    fixed = [*MARKERS, THINK, END_THINK, *vocabulary, *dict(pairs.most_common(_MOST_JOINED))]
     added = [AddedToken(token, normalized=False) for token in fixed]
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
@@ -73,11 +80,19 @@ def tiny_codec(texts: Iterable[str], vocabulary: Iterable[str], shape: TinyShape
     )
 
 
+def token_parts(vocabulary: Mapping[str, Sequence[str]], codec: Codec) -> dict[str, Sequence[str]]:
+    """The task's, and those of the joined tokens."""
+    parts = dict(vocabulary)
+    for match in filter(None, map(_JOINED.fullmatch, sorted(codec.tokenizer.get_added_vocab()))):
+        parts |= {match[0]: match.groups(), match[1]: (match[1], "alone")}
+    return parts
+
+
 def tiny_config(shape: TinyShape, codec: Codec) -> Any:
     from transformers import Qwen3Config
 
     return Qwen3Config(
-        **shape.model_dump(exclude={"rope_theta", "merges", "factored", "mimetic"}),
+        **shape.model_dump(exclude={"rope_theta", "merges", "factored", "mimetic", "joined"}),
         vocab_size=len(codec.tokenizer),
         num_key_value_heads=shape.num_attention_heads,
         rope_parameters={"rope_type": "default", "rope_theta": shape.rope_theta},

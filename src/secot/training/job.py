@@ -97,6 +97,7 @@ def _train(settings: TrainingSettings, config: Any, make_trainer: Callable[[Any]
         raise Interrupted(f"saved at step {result.global_step}; the same command resumes")
     parameters = list(trainer.model.parameters())
     here = sum((p.to_local() if hasattr(p, "to_local") else p).numel() for p in parameters)
+    on_gpu = config.device.type == "cuda"
     facts = {
         "steps": result.global_step,
         "resumed_from": checkpoint and checkpoint.name,
@@ -108,6 +109,7 @@ def _train(settings: TrainingSettings, config: Any, make_trainer: Callable[[Any]
         )
         or here,
         "compute_dtype": "bfloat16" if config.bf16 else "float32",
+        "peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
         "log": trainer.state.log_history,
     }
     trainer.accelerator.free_memory()

@@ -42,6 +42,8 @@ class SftSettings(TrainingSettings):
 
     curriculum: float = Field(default=0, ge=0, le=1)
     """With sequential sampling, this share of the rows comes first and from short to long."""
+    position_gaps: int = Field(default=0, ge=0)
+    """Training rows skip up to this many positions, so that short rows meet long distances."""
 
     incidental = TrainingSettings.incidental | {"dataset_name"}
     config_class = "trl:SFTConfig"
@@ -82,11 +84,11 @@ def codec_for(settings: SftSettings, corpus: Corpus) -> tuple[Codec, int]:
         codec = Codec.load(settings.model_name_or_path, settings.trust_remote_code)
         known = len(codec.tokenizer)
         return codec.with_markers(), known
-    texts = (
+    texts = [
         text
         for example in islice(corpus.examples(), _TOKENIZER_SAMPLE)
         for text in (*(message["content"] for message in example.prompt), example.completion)
-    )
+    ]
     return tiny_codec(texts, corpus.task.vocabulary(), settings.tiny), 0
 
 

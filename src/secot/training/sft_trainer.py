@@ -3,20 +3,23 @@
 import sys
 from collections.abc import Sequence
 from itertools import islice
+from random import Random
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset
 from transformers import AutoConfig
 from trl import SFTTrainer
 
 from secot.errors import UserError
-from secot.files import Row
+from secot.files import Row, stable_hash
 from secot.models.attention import load_model
 from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
 from secot.models.records import read_record
-from secot.models.tiny import tiny_model
+from secot.models.tiny import tiny_model, token_parts
+from secot.traces.format import STEP_END
 from secot.training.corpus import Corpus, Encoded, TokenStore, tokenize
 from secot.training.muon import muon_optimizer
 from secot.training.selection import record_coverage
@@ -46,7 +49,7 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     coverage = record_coverage(settings, census.coverage, validation)
     start = settings.work / "start"
     if settings.from_scratch:
-        parts = corpus.task.vocabulary() if settings.tiny.factored else {}
+        parts = token_parts(corpus.task.vocabulary(), codec) if settings.tiny.factored else {}
         save_start(start, tiny_model(settings.tiny, codec), codec, parts=parts)
         base = {}
     else:
@@ -65,8 +68,20 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     }
 
 
-def pack(rows: Sequence[Encoded]) -> dict[str, Any]:
-    families = [Family(prompt, [Continuation(*b) for b in branches]) for prompt, branches in rows]
+def position_gaps(row: Encoded, most: int, step_end: int, random: Random) -> list[tuple[int, int]]:
+    """Three rows in four have a gap before the reply, and half of those one between two steps."""
+    total = max(0, random.randint(-most // 3, most))
+    steps = np.flatnonzero(np.equal(row.branches[0][0], step_end))[:-1].tolist()
+    if len(row.branches) > 1 or not steps or random.random() < 0.5:
+        return [(len(row.prompt) - 1, total)]
+    inner = random.randint(0, total)
+    return [
+        (len(row.prompt) - 1, total - inner),
+        (len(row.prompt) + random.choice(steps) + 1, inner),
+    ]
+
+
+def pack(families: Sequence[Family]) -> dict[str, Any]:
     packing = Packing(families)
     # The trainer counts tokens, for the loss's weight and for its logs, from these two.
     labels = torch.nn.functional.pad(packing.targets, (1, 0), value=-100)
@@ -108,12 +123,23 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     lengths = [store[row].tokens for row in range(len(store))]
     early = round(settings.curriculum * len(store))
     order = [*sorted(range(early), key=lengths.__getitem__), *range(early, len(store))]
+    codec = Codec.load(str(start), settings.trust_remote_code)
+    [step_end] = codec.encode(STEP_END)
+
+    def family(number: int) -> Family:
+        row, random = store[number], Random(stable_hash(settings.seed, number))
+        room = min(settings.position_gaps, context - row.length)
+        gaps = position_gaps(row, room, step_end, random) if room else ()
+        return Family(row.prompt, [Continuation(*branch) for branch in row.branches], gaps)
+
+    model = trainable_model(start, settings)
+    context = model.config.max_position_embeddings
     trainer = PackedSftTrainer(
-        model=trainable_model(start, settings),
+        model=model,
         args=config,
         train_dataset=Dataset.from_dict({"row": order, "length": [lengths[n] for n in order]}),
-        data_collator=lambda items: pack([store[item["row"]] for item in items]),
-        processing_class=Codec.load(str(start), settings.trust_remote_code).tokenizer,
+        data_collator=lambda items: pack([family(item["row"]) for item in items]),
+        processing_class=codec.tokenizer,
     )
     trainer.muon_rate = settings.muon_learning_rate
     return trainer

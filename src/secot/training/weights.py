@@ -99,9 +99,9 @@ class Factored(nn.Module):
         self.rows = rows
 
     def forward(self, parts: Tensor) -> Tensor:
-        members, owners = self.members.to(parts.device), self.owners.to(parts.device)
+        self.members, self.owners = self.members.to(parts.device), self.owners.to(parts.device)
         table = parts.new_zeros(self.rows, parts.shape[1])
-        return table.index_add(0, owners, parts.index_select(0, members))
+        return table.index_add(0, self.owners, parts.index_select(0, self.members))
 
     def right_inverse(self, table: Tensor) -> Tensor:
         """Only ever given a fresh, random table, whose first rows serve as random parts."""
