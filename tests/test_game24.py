@@ -90,3 +90,12 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
 def test_an_unsolvable_puzzle_is_named(tmp_path):
     problems = save(tmp_path / "p.jsonl", [{"numbers": [1, 1, 4, 6]}, {"numbers": [1, 1, 1, 1]}])
     refused("row 2: .*unsolvable", "data", task="game24", problems=problems, out=tmp_path / "out")
+
+
+def test_larger_numbers_are_added_to_training_alone():
+    task = load_task("game24", {"train_largest": 14})
+    added = set(task.pool("train")) - set(TASK.pool("train"))
+    assert {max(puzzle) for puzzle in added} == {14}
+    assert len(task.pool("train")) == 1200 + len(added) == task.split_sizes()["train"]
+    assert all(task.pool(split) == TASK.pool(split) for split in ("validation", "test"))
+    assert "14" in task.augmentations()[0]

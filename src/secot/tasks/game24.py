@@ -13,6 +13,8 @@ from itertools import combinations, combinations_with_replacement
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from secot.errors import UserError
 from secot.files import Row, open_text, stable_hash
 from secot.search.tree import Branch, Status
@@ -34,6 +36,8 @@ class Options(Settings):
     source: Path | None = None
     """Tree of Thoughts' 24.csv. With it, the test split is its ranks 901-1,000."""
     prompt: Literal["full", "compact"] = "full"
+    train_largest: int = Field(default=13, ge=13, le=24)
+    """Training also has every solvable puzzle with numbers up to this one."""
 
 
 class Game24(Task[Puzzle]):
@@ -68,14 +72,21 @@ class Game24(Task[Puzzle]):
         return {"numbers": len(problem), "largest number": max(problem)}
 
     def split_sizes(self) -> dict[str, int]:
-        return {"train": 1200, "validation": 62, "test": 100, "five-numbers": 100}
+        train = 1200 + len(_beyond_cards(self.options.train_largest))
+        return {"train": train, "validation": 62, "test": 100, "five-numbers": 100}
 
     def pool(self, split: str) -> Sequence[Puzzle]:
         if split == "five-numbers":
             return _solvable(5, 1000)
         test = self._ranked_test() if self.options.source else _solvable(4)[:100]
         rest = [puzzle for puzzle in _solvable(4) if puzzle not in test]
-        return {"test": test, "validation": rest[:62], "train": rest[62:]}[split]
+        if split == "train":
+            return sorted(rest[62:] + _beyond_cards(self.options.train_largest), key=stable_hash)
+        return {"test": test, "validation": rest[:62]}[split]
+
+    def augmentations(self) -> list[str]:
+        largest = self.options.train_largest
+        return [f"training also has the puzzles with numbers from 14 to {largest}"] * (largest > 13)
 
     def _ranked_test(self) -> list[Puzzle]:
         ranked = {}
@@ -224,6 +235,12 @@ def _solvable(size: int, limit: int | None = None) -> list[Puzzle]:
         if len(found) != limit and _winning_move(_state(puzzle)):
             found.append(puzzle)
     return found
+
+
+@cache
+def _beyond_cards(largest: int) -> list[Puzzle]:
+    puzzles = combinations_with_replacement(range(1, largest + 1), 4)
+    return [puzzle for puzzle in puzzles if puzzle[-1] > 13 and _winning_move(_state(puzzle))]
 
 
 def _read_table(path: Path) -> Iterator[tuple[str, Row]]:
