@@ -130,3 +130,8 @@ def test_mazes_have_long_paths_in_small_grids_and_only_in_training():
         assert [*split_problems(task, split, 0, range(9))] == [
             *split_problems(TASK, split, 0, range(9))
         ]
+
+
+def test_a_depth_first_search_of_worlds_with_loops_is_refused(tmp_path):
+    options = {"task": "gridworld", "task_options": {"mazes": 1}, "count": 100, "depth_first": True}
+    refused("depth_first needs problems with only one", "data", out=tmp_path / "out", **options)

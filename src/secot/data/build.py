@@ -231,6 +231,7 @@ def _chunk_examples(
             raise UserError(f"{where}: {error}") from None
         completion = write_trace(task, tree, form)
         if failure := grade(task, problem, completion).failure:
+            failure += "; depth_first needs problems with only one solution" * form.depth_first
             raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
         if split == "train":
             random = Random(stable_hash(settings.seed, name))

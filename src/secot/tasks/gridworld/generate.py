@@ -11,6 +11,7 @@ def random_worlds(
 ) -> Iterator[World]:
     """Solvable worlds of one size, each shifted at random within 0 to `extent` - 1."""
     while True:
+        layout: list[Cell] | None
         ends = (0, 0), (width - 1, height - 1)
         if family == "maze":
             layout, ends = _maze(width, height, random)
@@ -53,7 +54,7 @@ def _tree(width: int, height: int, random: Random) -> list[Cell] | None:
     ]
 
 
-def _maze(width: int, height: int, random: Random) -> tuple[list[Cell] | None, tuple[Cell, Cell]]:
+def _maze(width: int, height: int, random: Random) -> tuple[list[Cell], tuple[Cell, Cell]]:
     """The obstacles, start and goal of a maze that grows from anywhere and fills the grid.
 
     Half grow at their newest cell, for a long path. The rest grow anywhere, for a wide search, and
