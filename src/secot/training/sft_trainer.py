@@ -123,23 +123,22 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     lengths = [store[row].tokens for row in range(len(store))]
     early = round(settings.curriculum * len(store))
     order = [*sorted(range(early), key=lengths.__getitem__), *range(early, len(store))]
-    codec = Codec.load(str(start), settings.trust_remote_code)
-    [step_end] = codec.encode(STEP_END)
+    tokenizer = Codec.load(str(start), settings.trust_remote_code).tokenizer
+    step_end = tokenizer.convert_tokens_to_ids(STEP_END)
+    model = trainable_model(start, settings)
 
     def family(number: int) -> Family:
         row, random = store[number], Random(stable_hash(settings.seed, number))
-        room = min(settings.position_gaps, context - row.length)
+        room = min(settings.position_gaps, model.config.max_position_embeddings - row.length)
         gaps = position_gaps(row, room, step_end, random) if room else ()
         return Family(row.prompt, [Continuation(*branch) for branch in row.branches], gaps)
 
-    model = trainable_model(start, settings)
-    context = model.config.max_position_embeddings
     trainer = PackedSftTrainer(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"row": order, "length": [lengths[n] for n in order]}),
         data_collator=lambda items: pack([family(item["row"]) for item in items]),
-        processing_class=codec.tokenizer,
+        processing_class=tokenizer,
     )
     trainer.muon_rate = settings.muon_learning_rate
     return trainer
