@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import document, public, refused, save
 
+from secot.data.splits import split_problems
+from secot.models.tiny import TinyShape, tiny_codec
 from secot.tasks import load_task, read_problems
 from secot.tasks.prontoqa.generate import random_problem
 from secot.tasks.prontoqa.logic import sentences
@@ -79,3 +81,11 @@ def test_a_right_label_with_a_wrong_proof_does_not_score_as_a_proof():
 def test_a_malformed_problem_is_named(tmp_path, change, cause):
     problems = save(tmp_path / "p.jsonl", [CAT, CAT | change])
     refused(f"row 2: .*{cause}", "data", task="prontoqa", problems=problems, out=tmp_path / "out")
+
+
+def test_a_tiny_model_reads_each_mention_of_a_kind_as_one_token():
+    [(problem, _)] = split_problems(TASK, "10-hops", 0, range(1))
+    codec = tiny_codec([problem.question], TASK.vocabulary(), TinyShape())
+    words = [codec.decode([token]) for token in codec.encode(problem.question)]
+    assert "".join(words) == problem.question
+    assert sum(word in TASK.vocabulary() for word in words) == problem.question.count("pus")

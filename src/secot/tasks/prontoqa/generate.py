@@ -21,8 +21,12 @@ _PROPERTIES = "amber brisk calm dull eager faint glossy hollow icy keen loud mil
 _NAMES = "Ada Ben Cleo Dov Eli Fay Gus Ida Jun Kit".split()
 
 
+def kinds_for(hops: int) -> list[str]:
+    return _KINDS[: max(28, 2 * hops)]
+
+
 def random_problem(hops: int, random: Random) -> Row:
-    kinds = random.sample(_KINDS[: max(28, 2 * hops)], 2 * hops)
+    kinds = random.sample(kinds_for(hops), 2 * hops)
     asked, *others = random.sample(_PROPERTIES, len(_PROPERTIES))
     names = random.sample(_NAMES, 2)
     holds = random.random() < 0.5
