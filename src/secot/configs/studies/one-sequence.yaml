@@ -1,19 +1,27 @@
-# SE-CoT as one sequence, as in the paper, searched in two orders and without decoys.
+# SE-CoT as one sequence at a laptop's scale: trained to 6x6, tested to 9x9, and without decoys.
 title: What helps SE-CoT as one sequence?
 tasks:
   gridworld:
-    task_options: {prompt: compact, decoys: 250, decoy_lines: 10, decoys_from: 9000}
-data: {sizes: {train: 9000, validation: 0, test: 0, 20x20: 0}, marked: true}
+    task_options: {prompt: compact, train_size: 6, test_size: 9, extent: 9, mazes: 0.5}
+data: {count: 12000, marked: true}
 sft:
   config: configs/sft/tiny.yaml
+  tiny: {num_hidden_layers: 5, joined: true}
   max_steps: 1500
-  curriculum: 0.5
+  per_device_train_batch_size: 8
+  muon_learning_rate: 0.008
+  learning_rate: 0.004
+  curriculum: 0.15
+  position_gaps: 400
   candidates: 1
   bf16: true
   export_dtype: float32
-eval: {sizes: {validation: 100, test: 60}, problem_seed: 7, max_new_tokens: 2000}
+eval: {sizes: {test: 300}, budget_ratio: 1.5}
 methods:
-  depth first: {data: {depth_first: true}}
-  breadth first: {}
-  cot: {data: {trace: cot, marked: false}}
+  se-cot: {}
+  prose prompt: {task_options: {prompt: full}}
+  no curriculum: {sft: {curriculum: 0}}
+  no mazes: {task_options: {mazes: 0}}
+  no mazes, depth first: {task_options: {mazes: 0}, data: {depth_first: true}}
+  not factored: {sft: {tiny: {factored: false}}}
 jobs: 2
