@@ -89,7 +89,8 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
             for own, due in zip(searching, gold, strict=False)
         )
 
-    return max(form, form.model_copy(update={"depth_first": True}), key=steps_alike)
+    alike, other = steps_alike(form), form.model_copy(update={"depth_first": True})
+    return other if alike < len(searching) and steps_alike(other) > alike else form
 
 
 class _Audit:

@@ -128,9 +128,9 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     model = trainable_model(start, settings)
 
     def family(number: int) -> Family:
-        row, random = store[number], Random(stable_hash(settings.seed, number))
-        room = min(settings.position_gaps, model.config.max_position_embeddings - row.length)
-        gaps = position_gaps(row, room, step_end, random) if room else ()
+        row, gaps = store[number], []
+        if room := min(settings.position_gaps, model.config.max_position_embeddings - row.length):
+            gaps = position_gaps(row, room, step_end, Random(stable_hash(settings.seed, number)))
         return Family(row.prompt, [Continuation(*branch) for branch in row.branches], gaps)
 
     trainer = PackedSftTrainer(

@@ -41,12 +41,14 @@ def lines(world: World, most: int, extent: int, random: Random) -> dict[str, lis
 
 def _far_cells(world: World, most: int, extent: int, random: Random) -> list[Cell]:
     """Cells that no search of the grid lists, and whose neighbours are outside it too."""
+    if not (count := _count(most, random)):
+        return []
     far = [
         (x, y)
         for x, y in product(range(extent), repeat=2)
         if not (-1 <= x - world.x <= world.width and -1 <= y - world.y <= world.height)
     ]
-    return random.sample(far, min(_count(most, random), len(far)))
+    return random.sample(far, min(count, len(far)))
 
 
 def starts(world: World, most: int, extent: int, random: Random) -> list[Cell]:
