@@ -6,7 +6,7 @@ os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 import pytest
 from filelock import FileLock
 from hypothesis import settings
-from support import SMALL, base_model, run
+from support import SMALL, base_model, run, widened
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -66,3 +66,17 @@ def trained(once, data):
 @pytest.fixture(scope="session")
 def base(once):
     return once("base", base_model)
+
+
+@pytest.fixture(scope="session")
+def wide(once, trained):
+    model = trained("cot")
+    return once("wide", lambda out: widened(model, out))
+
+
+@pytest.fixture
+def hub(once, base, monkeypatch):
+    """Run from a folder in which the published models' names lead to stand-ins."""
+    from published import stand_ins
+
+    monkeypatch.chdir(once("hub", lambda out: stand_ins(out, base)))

@@ -26,12 +26,13 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=2
-NodeName=127.0.0.1 Port=17001 CPUs=1
-NodeName=127.0.0.2 Port=17002 CPUs=1
+NodeName=127.0.0.1 Port=17001 CPUs=2 RealMemory=8000 Gres=gpu:1
+NodeName=127.0.0.2 Port=17002 CPUs=2 RealMemory=8000 Gres=gpu:1
 PartitionName=work Nodes=ALL Default=YES State=UP
 """
 
@@ -47,6 +48,8 @@ def cluster():
         (folder / "slurm.conf").write_text(
             CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0])
         )
+        # Slurm hands these out as GPUs, and torch cannot use them.
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null Flags=nvidia_gpu_env\n")
         (folder / "munge.key").write_bytes(os.urandom(64))
         holder = stack.enter_context(started(isolated(["touch", folder / "up"], ["sleep", "inf"])))
         wait_for((folder / "up").exists)

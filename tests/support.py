@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -123,8 +124,9 @@ def public(name):
     return path
 
 
-def gsm8k_source(folder):
-    save(folder / "train.jsonl", SUMS[:34])
+def gsm8k_source(folder, more=0):
+    others = [{**SUMS[0], "question": f"On day {n}, {SUMS[0]['question']}"} for n in range(more)]
+    save(folder / "train.jsonl", SUMS[:34] + others)
     return {"source": str(save(folder / "test.jsonl", SUMS[34:]).parent)}
 
 
@@ -188,6 +190,21 @@ def base_model(folder, family="llama", tied=False, template=None, dead_rows=Fals
             model.get_output_embeddings().weight[2:4] = 0
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def widened(model, folder):
+    """The same model in bfloat16, with so many more tokens that it takes TRL's fused head."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    wide = AutoModelForCausalLM.from_pretrained(shutil.copytree(model, folder))
+    known = wide.config.vocab_size
+    wide.resize_token_embeddings(8201, mean_resizing=False)
+    with torch.no_grad():
+        wide.lm_head.weight[known:] = wide.lm_head.weight[0]
+    (folder / "model.safetensors").unlink()
+    wide.to(torch.bfloat16).save_pretrained(folder)
     return folder
 
 

@@ -8,9 +8,16 @@ from random import Random
 import pytest
 from support import SMALL, document, free_port, plain_logprobs, refused, rows, run, vllm_server
 
+from secot.decoding.driver import drive
+from secot.decoding.stepper import Stepper
+from secot.decoding.thoughts import VALUES
 from secot.errors import UserError
 from secot.models.codec import Codec
-from secot.models.engine import EngineSettings, Query, Request, open_engine
+from secot.models.engine import Choice, EngineSettings, Query, Request, open_engine
+from secot.search.tree import Branch
+from secot.tasks import load_task
+from secot.tasks.base import user
+from secot.traces.format import TraceFormat
 
 slow = pytest.mark.slow
 ENGINES = [
@@ -72,6 +79,12 @@ def test_the_contract(options, model, data):
             for query, scores in zip(order, engine.score(order), strict=True):
                 assert sum(scores.logprobs) == pytest.approx(expected[query], abs=1e-3)
         assert tuple(engine.score([Query(prompts[0], replies[0])])[0].best) == replies[0]
+
+        for prompt, found in zip(
+            prompts, engine.choose([Choice(p, (7, 70, 170)) for p in prompts]), strict=True
+        ):
+            alone = [plain_logprobs(model, prompt, [token])[0] for token in (7, 70, 170)]
+            assert found == pytest.approx(alone, abs=1e-3)
 
         hot = [Request(prompts[0], (), 1, (), 2, seed) for seed in range(300)]
         sampled = engine.generate(hot)
@@ -151,3 +164,28 @@ def test_a_server_that_is_down_is_a_clear_error(model, tmp_path):
         out=tmp_path / "out",
     )
     assert not (tmp_path / "out").exists()
+
+
+@slow
+def test_vllm_judges_a_state_with_one_request_that_the_prefix_cache_serves(model, monkeypatch):
+    from secot.models.vllm_engine import VllmEngine
+
+    sent, real = [], VllmEngine._run
+
+    def recorded(engine, jobs):
+        results = real(engine, jobs)
+        sent.extend(
+            (options, r.num_cached_tokens) for (_, options), r in zip(jobs, results, strict=True)
+        )
+        return results
+
+    monkeypatch.setattr(VllmEngine, "_run", recorded)
+    task = load_task("gridworld", SMALL)
+    stepper = Stepper(Codec.load(model), task, TraceFormat(trace="cot"), 1, 8)
+    paths = [(Branch(move, "(1, 1)"),) for move in ("up", "down")]
+    with open_engine(model, EngineSettings(engine="vllm")) as engine:
+        for path in paths:
+            drive(engine, [stepper.judge(user("x y " * 100), [path], "?", list(VALUES))])
+    assert len(sent) == 2
+    assert not any("prompt_logprobs" in options for options, _ in sent)
+    assert sent[1][1] >= 128

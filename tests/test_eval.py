@@ -1,17 +1,25 @@
 import shutil
 from collections import Counter
+from contextlib import suppress
 from random import Random
 
 import pytest
+import torch
 from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, save
 
 from secot.decoding.driver import drive
 from secot.decoding.greedy import DraftRecord, check_draft, finish
+from secot.errors import Interrupted
 from secot.evaluation.run import EvalSettings
 from secot.evaluation.subject import Subject
+from secot.files import write_json
 from secot.models.codec import Codec
 from secot.models.engine import EngineSettings, Request, open_engine
+from secot.models.transformers_engine import TransformersEngine
+from secot.tasks import load_task
 from secot.tasks.gridworld.world import GridSpace
+from secot.traces.format import TraceFormat
+from secot.traces.writer import gold_completion
 
 
 def evaluated(model, out, **options):
@@ -91,10 +99,11 @@ def test_search_at_test_time_never_asks_the_rules(
     )
     subject = Subject.of(settings, None, 0)
     with open_engine(settings.model, settings) as engine, monkeypatch.context() as patch:
+        evaluator = Evaluator(settings, subject, engine.context)
+        problems = [evaluator._pose(item) for item in subject.items]
         patch.delattr(GridSpace, "moves")
         patch.setattr(subject.task, "check", None)
-        evaluator = Evaluator(settings, subject, engine)
-        found = drive(engine, [evaluator._answers(0, item) for item in subject.items])
+        found = drive(engine, [evaluator._answers(0, posed) for posed in problems])
     for item, ([answer], cost) in zip(subject.items, found, strict=True):
         assert (
             subject.task.check(item.problem, subject.task.find_answer(answer.text)).failure is None
@@ -191,3 +200,76 @@ def test_a_checkpoint_cannot_make_us_import_a_module(trained, tmp_path):
     record = model / "secot.json"
     record.write_text(record.read_text().replace('"gridworld"', '"antigravity:Task"'))
     refused("add --task antigravity:Task", "eval", model=model, out=tmp_path / "out")
+
+
+def test_problems_that_cannot_fit_are_counted_and_set_a_ceiling(base, tmp_path, capsys):
+    short = shutil.copytree(base, tmp_path / "short")
+    write_json(
+        short / "config.json", document(base / "config.json") | {"max_position_embeddings": 300}
+    )
+    options = {"task": "gridworld", "task_options": SMALL, "sizes": {"test": 12}, "shots": 0}
+    samples, summary = evaluated(short, tmp_path / "eval", trace="se-cot", **options)
+    task, codec = load_task("gridworld", SMALL), Codec.load(str(base))
+    form = TraceFormat(trace="se-cot").resolve(task)
+    traces = [gold_completion(task, task.parse(row["problem"]), form) for row in samples]
+    rooms = [300 - row["prompt_tokens"] for row in samples]
+    over = sum(len(codec.completion_ids(t)) > room for t, room in zip(traces, rooms, strict=True))
+    assert 0 < summary["cannot_fit"] == over < 12
+    assert (summary["budget"]["least"], summary["max_new_tokens"]) == (min(rooms), max(rooms))
+    ceiling = f"ceiling {1000 * (12 - over) // 12 / 10}%"
+    printed = capsys.readouterr().out
+    assert f"within {min(rooms)} to {max(rooms)} tokens" in printed
+    assert ceiling in printed
+    again = run(
+        "score", task="gridworld", answers=tmp_path / "eval/samples.jsonl", out=tmp_path / "again"
+    )
+    assert document(again / "summary.json")["cannot_fit"] == over
+    report = run("report", tmp_path / "eval", again, out=tmp_path / "report")
+    for name in ("success", "score-reached", "differences", "runs"):
+        for file in (tables := list(report.glob(f"tables/*{name}.*"))):
+            assert ceiling.rstrip("%") in file.read_text()
+        assert len(tables) == 3
+
+
+def test_a_tree_mode_block_that_exceeds_its_budget_cannot_fit(trained, data, tmp_path):
+    options = {"problems": data("se-cot-tree") / "train.jsonl"}
+    for tokens, misfits in ((5, 8), (64, 0)):
+        out = tmp_path / str(tokens)
+        _, summary = evaluated(trained("se-cot-tree"), out, block_tokens=tokens, **options)
+        assert summary["cannot_fit"] == misfits
+
+
+def test_a_search_that_is_stopped_inside_a_chunk_asks_nothing_twice(trained, tmp_path, monkeypatch):
+    asked, real = [], TransformersEngine._generate
+
+    def counted(engine, requests):
+        asked.extend(requests)
+        return real(engine, requests)
+
+    monkeypatch.setattr(TransformersEngine, "_generate", counted)
+    options = {"sizes": {"test": 3}, "method": "tot", "tot": {"max_depth": 3, "value": "judge"}}
+    unbroken, _ = evaluated(trained("cot"), tmp_path / "unbroken", **options)
+    once, stops = len(asked), 0
+    monkeypatch.setenv("SECOT_STOP_FILE", str(tmp_path))
+    while not (tmp_path / "broken/summary.json").exists():
+        with suppress(Interrupted):
+            broken, _ = evaluated(trained("cot"), tmp_path / "broken", **options)
+        stops += 1
+        assert stops < 20
+    assert stops > 3
+    assert len(asked) == 2 * once
+    assert [row["completion"] for row in broken] == [row["completion"] for row in unbroken]
+
+
+def test_a_job_that_was_given_gpus_never_runs_on_the_cpu(trained, data, tmp_path, monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("this machine has a GPU that torch can use")
+    model, folder = trained("cot"), data("cot")
+    training = {"model_name_or_path": model, "dataset_name": folder, "output_dir": tmp_path / "out"}
+    for name, value in (("SLURM_GPUS_ON_NODE", "8"), ("CUDA_VISIBLE_DEVICES", "0")):
+        monkeypatch.setenv(name, value)
+        cause = rf"given GPUs \({name}={value}\), but torch"
+        refused(cause, "eval", model=model, count=1, out=tmp_path / "out")
+        refused(cause, "sft", **training)
+        refused(cause, "grpo", **training)
+    run("check", **training)

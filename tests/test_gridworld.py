@@ -135,3 +135,19 @@ def test_mazes_have_long_paths_in_small_grids_and_only_in_training():
 def test_a_depth_first_search_of_worlds_with_loops_is_refused(tmp_path):
     options = {"task": "gridworld", "task_options": {"mazes": 1}, "count": 100, "depth_first": True}
     refused("depth_first needs problems with only one", "data", out=tmp_path / "out", **options)
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["backward", "forward"]))
+def test_decoy_blocks_agree_with_the_prompt_and_change_no_answer(seed, direction):
+    task = load_task("gridworld", {"lookalikes": 0.5, "decoys": 20, "decoy_blocks": 10})
+    world = next(task.draw("train", Random(seed)))
+    text = task.training_prompt(world, 0, Random(seed))[-1]["content"].splitlines()[-1]
+    listed = {(int(x), int(y)) for x, y in re.findall(r"\((\d+), (\d+)\)", text)}
+    assert {cell for cell in listed if cell in world} == set(world.obstacles)
+    columns, lines = (world.x - 1, world.x + world.width), (world.y - 1, world.y + world.height)
+    blocks = task.decoy_blocks(world, 0, direction, Random(seed))
+    assert len(blocks) == 10
+    for branch in (branch for _, branches in blocks for branch in branches):
+        x, y = cell_of(branch.state)
+        assert (x, y) not in world
+        assert (branch.status == "dead") == ((x, y) in listed or x in columns or y in lines)

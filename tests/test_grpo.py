@@ -7,6 +7,7 @@ from support import (
     assert_same_weights,
     document,
     execute,
+    free_port,
     gsm8k_source,
     isolated,
     losses,
@@ -18,9 +19,10 @@ from support import (
     weights,
 )
 
-from secot.errors import Interrupted
+from secot.errors import Interrupted, UserError
 from secot.files import write_json
-from secot.training import grpo_trainer
+from secot.settings import read_config
+from secot.training import grpo_start, grpo_trainer
 from secot.training.grpo import GrpoSettings, Problems
 
 QUICK = {
@@ -45,7 +47,7 @@ def built(options, out, **more):
     settings = GrpoSettings.of(options | more | {"output_dir": out})
     problems, config = Problems(settings), settings.config()
     settings.work.mkdir(parents=True)
-    grpo_trainer.prepare(problems, config)
+    grpo_start.prepare(problems, config)
     return grpo_trainer.build(problems, config)
 
 
@@ -57,10 +59,15 @@ def test_a_gold_trace_earns_the_reward_from_the_prompt_that_sft_used(options, da
     assert trainer._tokenize_prompts(["2 0"])[0] == [list(trainer.codec.prompt_ids(row["prompt"]))]
 
 
-@pytest.mark.parametrize("temperature", [0.7, 1.3])
-def test_log_probabilities_and_gradients_are_the_stock_trainers(options, tmp_path, temperature):
+@pytest.mark.parametrize(("temperature", "fused"), [(0.7, False), (1.3, False), (0.7, True)])
+def test_log_probabilities_and_gradients_are_the_stock_trainers(
+    options, wide, tmp_path, monkeypatch, temperature, fused
+):
     from trl import GRPOTrainer
 
+    if fused:
+        options["model_name_or_path"] = str(wide)
+        monkeypatch.setattr("secot.models.packing._LOGITS_AT_ONCE", 0)
     trainer = built(options, tmp_path, temperature=temperature, bf16=False)
     ids = torch.randint(300, (4, 40), generator=torch.Generator().manual_seed(0))
     ids[2, :10], mask = ids[0, :10], torch.ones(4, 40, dtype=torch.long)
@@ -88,6 +95,34 @@ def test_one_seed_repeats_across_a_resume_and_two_seeds_differ(options, tmp_path
         run("grpo", output_dir=tmp_path / "broken", **options)
     assert_same_weights(run("grpo", output_dir=tmp_path / "broken", **options), first)
     assert len(losses(first, "unguided/all_wrong")) == len(losses(first, "unguided/all_right")) == 3
+
+
+@pytest.mark.parametrize("reuse", [{"num_iterations": 2}, {"steps_per_generation": 2}], ids=str)
+def test_a_resume_inside_a_reused_batch_of_rollouts_changes_nothing(
+    options, tmp_path, monkeypatch, reuse
+):
+    unbroken = run("grpo", output_dir=tmp_path / "unbroken", **options | reuse)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 1"):
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        run("grpo", output_dir=tmp_path / "broken", **options | reuse)
+    assert_same_weights(run("grpo", output_dir=tmp_path / "broken", **options | reuse), unbroken)
+
+
+def test_a_recipes_problems_per_step_hold_on_any_number_of_gpus():
+    paths = {"output_dir": "o"}
+    settings = GrpoSettings.of(read_config("configs/grpo/llama-3-8b.yaml") | paths)
+    cuts = [tuple(settings.batches(gpus)) for gpus in (1, 8, 64)]
+    assert cuts == [(8, 16, 128), (8, 2, 128), (2, 1, 128)]
+    with pytest.raises(UserError, match=r"do not divide among 24 GPUs.*--examples_per_step 18"):
+        settings.batches(24)
+
+
+@pytest.mark.slow
+def test_a_missing_rollout_server_is_one_line_before_the_model_is_prepared(options, tmp_path):
+    server = {"vllm_mode": "server", "vllm_server_base_url": f"http://127.0.0.1:{free_port()}"}
+    out = tmp_path / "out"
+    refused("no rollout server answers", "grpo", use_vllm=True, output_dir=out, **options | server)
+    assert not out.exists()
 
 
 @pytest.mark.parametrize("task", ["gridworld", "game24", "gsm8k", "prontoqa"])
@@ -173,6 +208,22 @@ def test_colocated_vllm_follows_the_trainer_through_steps_and_a_resume(options, 
     execute(isolated(command), status=75, env=os.environ | {"SECOT_STOP_FILE": str(tmp_path)})
     execute(isolated(command))
     assert_rollouts_came_from_the_trainers_weights(tmp_path)
+
+
+@pytest.mark.slow
+def test_colocated_vllm_repeats_one_seed_and_two_seeds_differ(options, tmp_path):
+    more = {"use_vllm": True, "shuffle_dataset": False, "max_steps": 1, "temperature": 2}
+    outs = [tmp_path / str(n) for n in range(3)]
+    for out, seed in zip(outs, (0, 0, 1), strict=True):
+        execute(
+            isolated(
+                program(
+                    "grpo", seed=seed, output_dir=out, **options | more | {"no_signal_steps": 0}
+                )
+            )
+        )
+    first, again, other = (losses(out, "entropy") for out in outs)
+    assert first == again != other
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 from support import (
     ROOT,
     assert_same_weights,
+    base_model,
     document,
     execute,
     isolated,
@@ -14,6 +15,7 @@ from support import (
     plain_logprobs,
     program,
     run,
+    widened,
     words,
 )
 
@@ -21,7 +23,7 @@ from secot.models.engine import EngineSettings, Query, open_engine
 
 pytestmark = pytest.mark.slow
 
-BACKENDS = {"ddp": "MULTI_CPU", "fsdp2": "FSDP", "zero2": "DEEPSPEED", "zero3": "DEEPSPEED"}
+BACKENDS = {"ddp": "MULTI_GPU", "fsdp2": "FSDP", "zero2": "DEEPSPEED", "zero3": "DEEPSPEED"}
 COMMON = {
     "max_steps": 3,
     "learning_rate": 1e-3,
@@ -32,11 +34,11 @@ COMMON = {
 }
 
 
-def launch(config, arguments, *options):
+def launch(config, arguments, *options, script="cpu_rank.py"):
     on_cpu = {"use_cpu": False, "ddp_backend": "gloo", "bf16": False} if "zero" in config else {}
     return [
         *(sys.executable, "-m", "accelerate.commands.launch", "--num_processes", 2, *options),
-        *("--config_file", ROOT / f"configs/accelerate/{config}.yaml", ROOT / "tests/cpu_rank.py"),
+        *("--config_file", ROOT / f"configs/accelerate/{config}.yaml", ROOT / "tests" / script),
         *arguments,
         *words("", **on_cpu)[1:],
     ]
@@ -107,6 +109,66 @@ def test_two_ranks_shard_and_match_one_process(job, tmp_path, trainer, config):
         assert engine.score([query])[0].logprobs == pytest.approx(
             plain_logprobs(out, *query), abs=1e-3
         )
+
+
+@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied-lora"])
+def test_unequal_shares_and_a_resume_in_a_later_epoch_match_one_process(data, tmp_path, tied):
+    model = widened(base_model(tmp_path / "base", tied=tied), tmp_path / "wide")
+    options = COMMON | {"model_name_or_path": model, "dataset_name": data("se-cot-tree")}
+    options |= {"examples_per_step": 5, "max_steps": 5, "use_peft": tied}
+    alone = run("sft", output_dir=tmp_path / "alone", per_device_train_batch_size=5, **options)
+    out = tmp_path / "out"
+    arguments = words("sft", output_dir=out, per_device_train_batch_size=1, **options)
+    command = isolated(launch("fsdp2", arguments))
+    execute(command, status=1, env=os.environ | {"SECOT_STOP_AT_STEP": "3"})
+    execute(command)
+    assert document(out / "run.json")["training"]["examples_per_step"] == 5
+    assert_matches(out, alone)
+
+
+def test_grpo_on_two_ranks_resumes_in_a_later_epoch_inside_reused_rollouts(job, tmp_path):
+    options = job("grpo")[0] | {"num_iterations": 2, "max_steps": 7}
+    alone = options | {"per_device_train_batch_size": 16}
+    run("grpo", output_dir=tmp_path / "alone", **alone)
+    command = isolated(launch("ddp", words("grpo", output_dir=tmp_path / "out", **options)))
+    execute(command, status=1, env=os.environ | {"SECOT_STOP_AT_STEP": "5"})
+    execute(command)
+    assert_matches(tmp_path / "out", tmp_path / "alone")
+
+
+@pytest.mark.parametrize("group", [1, 2], ids=["an-engine-each", "one-engine-for-both"])
+def test_grpo_as_a_real_model_takes_it(wide, data, tmp_path, group):
+    """FSDP2 in bfloat16, the fused head, accumulation, a reference model and colocated vLLM."""
+    options = COMMON | {"model_name_or_path": wide, "dataset_name": data("cot"), "bf16": True}
+    options |= {"examples_per_step": 4, "num_generations": 4, "per_device_train_batch_size": 4}
+    options |= {"max_completion_length": 70, "temperature": 1.2, "gradient_checkpointing": True}
+    options |= {"use_vllm": True, "vllm_tensor_parallel_size": group, "no_signal_steps": 0}
+    if group == 1:
+        options |= {"guidance": "pope", "guidance_place": "reply", "hard_rollouts": 2}
+        options |= {"validation_count": 3, "validation": {"engine": "vllm"}}
+    out = tmp_path / "out"
+    arguments = words("grpo", output_dir=out, **options)
+    execute(isolated(launch("fsdp2", arguments, script="watched_rank.py")), cwd=tmp_path)
+    seen = [document(tmp_path / f"rank-{rank}.json") for rank in (0, 1)]
+    for rank in seen:
+        assert rank["mapped_when_sharded"] == [True, True]
+        assert rank["policy"] == {"sharded": True, "types": ["torch.float32"]}
+        assert rank["reference"] == {"sharded": True, "types": ["torch.bfloat16"]}
+        assert rank["unsharded_gradients"] == [0] * 6
+    assert (seen[0]["seeds"] == seen[1]["seeds"]) == (group == 2)
+    assert max(losses(out, "sampling/sampling_logp_difference/mean")) < 0.05
+    if group == 1:
+        assert [rank["searched"] for rank in seen] == [4, 4]
+        [point] = document(out / "secot.json")["validation"]
+        assert (point["count"], point["engine"], point["shares"]) == (3, "vllm", 2)
+
+
+def test_no_rank_times_out_while_another_prepares(job, tmp_path):
+    options = job("sft")[0] | {"ddp_timeout": 8, "max_steps": 1}
+    arguments = words("sft", output_dir=tmp_path / "out", **options)
+    command = isolated(launch("zero2", arguments, script="watched_rank.py"))
+    execute(command, cwd=tmp_path, env=os.environ | {"SLOW_PREPARE": "10"})
+    assert document(tmp_path / "out/run.json")["status"] == "complete"
 
 
 def test_one_job_across_two_launchers(job, tmp_path):

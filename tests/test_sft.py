@@ -1,9 +1,10 @@
-import json
 import shutil
 from math import exp
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import (
     CHAT_TEMPLATE,
     SMALL,
@@ -23,13 +24,17 @@ from support import (
 )
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from secot.errors import Interrupted
+from secot.errors import Interrupted, UserError
 from secot.models.attention import load_model
 from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
 from secot.traces.format import MARKERS
+from secot.traces.parser import split_blocks
 from secot.training import sft_trainer
-from secot.training.corpus import Corpus, encode
+from secot.training.batches import cut_rows
+from secot.training.corpus import Corpus, TokenStore, encode, tokenize
+from secot.training.sampler import StepSampler
+from secot.training.selection import validation_shares
 from secot.training.sft import SftSettings
 
 QUICK = {"candidates": 1, "validation_count": 0, "logging_steps": 1}
@@ -159,8 +164,8 @@ def test_packed_branches_see_only_their_prompt_and_themselves(base):
     alone = [
         p
         for prompt, branches, _ in families
-        for ids, given in branches
-        for p in plain_logprobs(base, prompt, ids)[given:]
+        for ids, written in branches
+        for p in plain_logprobs(base, prompt, ids)[written:]
     ]
     assert Packing(families).logprobs(model, model.config.vocab_size)[0].tolist() == pytest.approx(
         alone, abs=1e-4
@@ -359,28 +364,112 @@ def test_bad_settings_are_refused_by_training_and_by_check(base, data, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
-def test_check_needs_no_weights(data, tmp_path, capsys):
-    model = shutil.copytree(public("qwen2.5/0.5B"), tmp_path / "model")
-    shutil.copy(public("qwen2.5/7B-Instruct/config.json"), model)
-    options = {
-        "config": "configs/sft/one-24gb-gpu.yaml",
-        "model_name_or_path": model,
-        "dataset_name": data("se-cot"),
-        "output_dir": tmp_path / "out",
-    }
-    capsys.readouterr()
-    run(
-        "check",
-        "--json",
-        gpus=2,
-        num_train_epochs=3,
-        lora_embeddings=False,
-        candidates=1,
-        **options,
+def test_in_bfloat16_a_cpu_attends_as_in_float32(base):
+    model = load_model(str(base), "float32")
+    branches = [Continuation(tuple(range(n, n + 90)), 2) for n in range(5)]
+    packing = Packing([Family((5, 6, 7, 8), branches), Family((9, 4), branches[:1])])
+    exact = packing.logprobs(model, model.config.vocab_size)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = packing.logprobs(model, model.config.vocab_size)[0]
+    assert packing._biases or torch.cuda.is_available()
+    assert rounded.tolist() == pytest.approx(exact.tolist(), abs=0.05)
+
+
+def trained_rows(model, folder, out, **options):
+    """Each micro-batch of an epoch, as the numbers of its rows."""
+    paths = {"model_name_or_path": str(model), "dataset_name": folder, "output_dir": out}
+    settings = SftSettings.of(paths | options)
+    settings.work.mkdir(parents=True)
+    sft_trainer.prepare(settings, Corpus.open(folder, None))
+    return list(sft_trainer.build(settings, settings.config()).get_train_dataloader().batch_sampler)
+
+
+def test_rebalanced_batches_follow_the_seed(base, data, tmp_path):
+    options = {"train_sampling_strategy": "batch_rebalance"}
+    first, again, other = (
+        trained_rows(base, data("cot"), tmp_path / str(n), seed=seed, **options)
+        for n, seed in enumerate((0, 0, 1))
     )
-    found = json.loads(capsys.readouterr().out)
-    assert (found["effective_batch_size"], found["steps"]) == (32, 3)
-    assert found["estimates"]["parameters"] == 7_615_616_512
-    assert "<|im_end|>" in found["stop_tokens"]
-    refused("too long", "check", max_length=50, **options)
-    assert not (tmp_path / "out").exists()
+    assert first == again != other
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.integers(1, 9), st.integers(1, 90))
+def test_any_number_of_processes_takes_the_same_steps(examples, most, processes, count):
+    if examples < processes:
+        with pytest.raises(UserError, match=f"--examples_per_step {processes}"):
+            cut_rows(examples, most, processes)
+        return
+    lengths = [row * 37 % 11 for row in range(count)]
+
+    def steps(processes):
+        batches = cut_rows(examples, most, processes)
+        ranks = [StepSampler(lengths, batches, processes, rank, 7) for rank in range(processes)]
+        assert {len(list(sampler)) for sampler in ranks} == {len(ranks[0])}
+        found = [[] for _ in range(ranks[0].steps)]
+        for number, batch in (pair for sampler in ranks for pair in enumerate(sampler)):
+            assert 1 <= len(batch) <= most
+            found[number // batches.accumulation] += [row for row in batch if row < count]
+        return list(map(sorted, found))
+
+    assert steps(processes) == steps(1)
+    assert sorted(row for step in steps(processes) for row in step) == list(range(count))
+    assert all(len(step) == examples for step in steps(processes)[:-1])
+
+
+def test_tree_mode_trains_on_the_chosen_blocks_and_the_decoy_blocks(base, tmp_path):
+    options = {"train_size": 5, "lookalikes": 0.5, "decoy_blocks": 3}
+    drawn = {"task": "gridworld", "task_options": options, "count": 4}
+    folder = run("data", trace="se-cot-tree", out=tmp_path / "data", **drawn)
+    refused("for tree mode", "data", trace="cot", out=tmp_path / "cot", **drawn)
+    corpus, codec = Corpus.open(folder, None), Codec.load(str(base)).with_markers()
+    with (tmp_path / "tokens").open("wb") as file:
+        tokenize(corpus, codec, 2048, file, max_blocks=4)
+    store = TokenStore(tmp_path / "tokens")
+    for number, example in enumerate(corpus.examples()):
+        texts = [codec.decode(ids.tolist()) for ids, _ in store[number].branches]
+        real = ["".join(block) for block in split_blocks(example.completion)]
+        assert texts[-3:] == ["".join(block) for block in example.decoy_blocks]
+        assert (texts[0], texts[-4], len(texts)) == (real[0], real[-1], min(4, len(real)) + 3)
+        assert set(texts[:-3]) <= set(real)
+    out = sft(base, folder, tmp_path / "out", max_steps=1, max_blocks=4)
+    assert len(document(out / "secot.json")["augmentations"]) == 3
+
+
+def test_every_phase_after_training_stops_on_request_and_goes_on(base, data, tmp_path, monkeypatch):
+    options = {"max_steps": 2, "candidates": 2, "validation_count": 2, "bf16": True}
+    options |= {"validation": {"chunk": 1, "max_new_tokens": 5}}
+    unbroken = sft(base, data("cot"), tmp_path / "unbroken", **options)
+    monkeypatch.setenv("SECOT_STOP_FILE", str(tmp_path))
+    out, stops = tmp_path / "broken", []
+    while not (out / "secot.json").exists():
+        try:
+            sft(base, data("cot"), out, **options)
+        except Interrupted as stop:
+            stops.append(str(stop).partition(";")[0].removeprefix("saved "))
+            if stops[-1] == "the trained weights":
+                assert not (out / "work/checkpoints").exists()
+                snapshot = torch.load(out / "work/snapshots/1.pt")
+                assert {tensor.dtype for tensor in snapshot.values()} == {torch.bfloat16}
+        assert len(stops) < 30
+    assert stops[:4] == [
+        *("at step 1", "the trained weights"),
+        *("the export of step 1", "the export of step 2"),
+    ]
+    assert {"the model's answers so far", "the validation of step 2"} <= set(stops)
+    assert_same_weights(out, unbroken)
+    assert document(out / "secot.json") == document(unbroken / "secot.json")
+
+
+def test_validation_is_given_room_for_a_trace_and_not_the_whole_context(base, data, tmp_path):
+    out = sft(base, data("direct"), tmp_path / "out", max_steps=1, validation_count=1)
+    assert document(out / "secot.json")["validation_budget"]["max_new_tokens"] < 200
+
+
+@given(st.integers(1, 25), st.integers(1, 50), st.integers(1, 64))
+def test_validation_covers_every_problem_and_keeps_every_gpu_busy(count, problems, processes):
+    shares = validation_shares(range(count), problems, processes)
+    assert len(shares) == max(count, min(processes, count * problems))
+    for step in range(count):
+        parts = [range(problems)[s.part :: s.parts] for s in shares if s.step == step]
+        assert all(parts)
+        assert sorted(number for part in parts for number in part) == list(range(problems))

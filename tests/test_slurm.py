@@ -1,9 +1,17 @@
 import os
+import re
+import shlex
 import sys
 
 import pytest
+import torch
+import yaml
+from huggingface_hub import hf_hub_download
 from slurm import cluster
 from support import ROOT, SMALL, document, execute, program, rows, run, wait_for, words
+
+from secot.models.codec import Codec
+from secot.models.records import read_record
 
 pytestmark = pytest.mark.slow
 
@@ -64,10 +72,9 @@ def test_an_evaluation_shards_over_nodes(login, trained, data, tmp_path):
         "temperature": 1,
         "max_new_tokens": 80,
     }
-    spread = program(
-        "eval", shards=2, shard_launcher="srun -N1 -n1 --exact", out=tmp_path / "two", **options
-    )
-    login("salloc", "--nodes=2", *spread)
+    launcher = "srun -N1 -n1 --exact"
+    spread = program("eval", shards=4, shard_launcher=launcher, out=tmp_path / "two", **options)
+    login("salloc", "--nodes=2", "--exclusive", "--mem=4000", *spread)
     run("eval", out=tmp_path / "one", **options)
     one, two = (
         [row["completion"] for row in rows(tmp_path / n / "samples.jsonl")] for n in ("one", "two")
@@ -96,3 +103,71 @@ def test_the_plain_script_trains_on_two_nodes(login, base, data, tmp_path):
     wait_for(lambda: not login("squeue", "-h"), pause=0.3)
     assert "the checkpoint is in" in next(tmp_path.glob("slurm-*.out")).read_text()
     assert document(tmp_path / "model/run.json")["inputs"]["number of processes"] == "2"
+
+
+def test_a_shard_that_never_starts_is_named(login, trained, tmp_path):
+    options = {"shards": 2, "shard_launcher": "srun -N1 -n1 --exact", "shard_start_seconds": 8}
+    command = program("eval", model=trained("cot"), count=2, out=tmp_path / "out", **options)
+    script = f"{shlex.join(map(str, command))} 2>&1"
+    said = login("salloc", "--nodes=1", "--ntasks=1", "bash", "-c", script, status=2)
+    assert re.search("shard [01] did not start within 8 seconds", said)
+
+
+def test_a_job_that_cannot_use_its_gpus_says_so(login, trained, tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("this machine has a GPU that torch can use")
+    command = program("eval", model=trained("cot"), count=2, out=tmp_path / "out")
+    script = f"{shlex.join(map(str, command))} 2>&1"
+    said = login("srun", "--gpus-per-node=1", "bash", "-c", script, status=2)
+    assert "this job was given GPUs (CUDA_VISIBLE_DEVICES=0)" in said
+
+
+def test_a_step_that_cannot_stop_in_time_is_requeued_all_the_same(login, tmp_path):
+    study = {
+        "tasks": ["gridworld"],
+        "data": {"count": 5_000_000, "workers": 1},
+        "sft": {"config": "configs/sft/tiny.yaml"},
+        "methods": {"cot": {}},
+        "cluster": {"warning_seconds": 4},
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    login(*program("study", tmp_path / "study.yaml", "--slurm", out=tmp_path / "out"))
+    wait_for((tmp_path / "out/data/cot/run.json").exists)
+    [job] = login("squeue", "-h", "-t", "running", "-o", "%i").split()
+    login("scancel", "--batch", "--signal=USR1", job)
+    wait_for(lambda: len(login("squeue", "-h", "-t", "pending").splitlines()) == 4, 30, 0.3)
+    login("scancel", "--me")
+    wait_for(lambda: not login("squeue", "-h"), pause=0.3)
+
+
+def test_smollm2_passes_the_smoke_scale_on_two_fsdp2_ranks(login, tmp_path):
+    """On a CPU only small worlds and short rollouts are affordable; smoke itself keeps both."""
+    narrow = {"bf16": True, "examples_per_step": 2, "candidates": 1}
+    study = {
+        "tasks": {"gridworld": {"task_options": {"train_size": 3, "test_size": 4}}},
+        "models": {"smollm2": {"path": "HuggingFaceTB/SmolLM2-135M"}},
+        "data": {"trace": "cot"},
+        "sft": narrow | {"validation": {"max_new_tokens": 8}},
+        "probe": {"max_new_tokens": 60},
+        "grpo": narrow | {"num_generations": 2, "max_completion_length": 8, "use_vllm": True},
+        "eval": {"engine": "vllm", "max_new_tokens": 8},
+        "methods": {"pope": {"probe": {}, "grpo": {"guidance": "pope"}}},
+        "cluster": {"nodes": 2, "accelerate": "configs/accelerate/fsdp2.yaml"},
+    }
+    Codec.load("HuggingFaceTB/SmolLM2-135M")  # The nodes are offline.
+    hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
+    read_record("HuggingFaceTB/SmolLM2-135M")
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    out = tmp_path / "out"
+    command = program("study", tmp_path / "study.yaml", "--slurm", scale="smoke", out=out)
+    assert login(*command, env=os.environ | {"HF_HUB_OFFLINE": "1"}).count("job ") == 6
+    wait_for(lambda: not login("squeue", "-h"), 1500, 2)
+    logs = "".join(path.read_text()[-3000:] for path in out.glob("steps/*.log"))
+    assert (out / "report/report.html").exists(), logs
+    for model in ("pope_sft", "pope"):
+        facts = document(out / f"models/{model}/run.json")["training"]
+        assert (facts["backend"], facts["resumed_from"]) == ("FSDP", "checkpoint-1")
+        assert facts["parameters_on_rank_0"] == pytest.approx(facts["parameters"] / 2, rel=0.01)
+        assert document(out / f"models/{model}/secot.json")["validation"][0]["shares"] == 2
+    assert document(out / "probes/pope/summary.json")["count"] == 2
+    assert document(out / "evals/pope/summary.json")["decoding"]["engine"] == "vllm"

@@ -1,13 +1,17 @@
+import json
 import shlex
 import subprocess
+from math import inf
 
 import psutil
 import pytest
 import yaml
-from support import ROOT, SMALL, document, program, refused, run, started, wait_for
+from published import stand_ins
+from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, started, wait_for
 
+from secot.errors import UserError
 from secot.settings import read_config
-from secot.study.design import Design, read_design
+from secot.study.design import Design, Resources, read_design
 from secot.study.slurm import job_script, sbatch_command
 from secot.study.steps import plan_study
 from secot.training.grpo import GrpoSettings
@@ -122,12 +126,14 @@ def test_a_users_text_stays_text_in_job_scripts(tmp_path):
     cluster = {"account": "x; reboot", "gpus": 8, "sft": {"nodes": 2}}
     steps = plan_study(Design.of(STUDY | {"cluster": cluster}), out).links
     [line] = [
-        line for line in job_script(steps["models/cot"]).splitlines() if line.startswith("srun")
+        line
+        for line in job_script(steps["models/cot"], 300).splitlines()
+        if line.startswith("srun")
     ]
     inner = shlex.split(shlex.split(line)[-2])
     assert inner[-1] == str(steps["models/cot"].file("yaml"))
     assert inner[inner.index("--num_processes") + 1] == "16"
-    flags = {name: sbatch_command(steps[name], ["7"]) for name in ("data/cot", "evals/cot")}
+    flags = {name: sbatch_command(steps[name], ["7"], 300) for name in ("data/cot", "evals/cot")}
     assert {"--account=x; reboot", "--dependency=afterok:7", "--gpus-per-node=1"} <= set(
         flags["evals/cot"]
     )
@@ -141,16 +147,80 @@ STUDIES = [
 ]
 
 
+def priced(name, scale, folder, capsys, **changes):
+    """The dry run of a shipped study, with a local copy of GSM8K."""
+    if "gsm8k" in read_config(f"configs/studies/{name}")["tasks"]:
+        changes["tasks"] = {"gsm8k": {"task_options": gsm8k_source(folder / "sums", 1500)}}
+    options = {"scale": scale} if scale else {}
+    capsys.readouterr()
+    file, out = f"configs/studies/{name}", folder / "out"
+    run("study", file, "--dry-run", "--json", "--slurm", set=changes, out=out, **options)
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "scale"), STUDIES)
-def test_every_shipped_study_is_sound(tmp_path, capsys, name, scale):
-    run(
-        "study",
-        f"configs/studies/{name}",
-        "--dry-run",
-        out=tmp_path,
-        **({"scale": scale} if scale else {}),
-    )
-    assert "\nreport, after" in capsys.readouterr().out
+def test_every_shipped_study_is_sound_and_cuts_no_trace_that_a_context_could_hold(
+    once, tmp_path, monkeypatch, capsys, name, scale
+):
+    # SmolLM2's tokenizer splits digits, as Qwen's does, so its traces are among the longest.
+    roomy = once("hub-roomy", lambda out: stand_ins(out, "HuggingFaceTB/SmolLM2-135M", 131072))
+    monkeypatch.chdir(roomy)
+    found = priced(name, scale, tmp_path, capsys)
+    assert found["steps"][-1]["name"] == "report"
+    assert [note for note in found["notes"] if "GiB free" not in note] == []
+
+
+def test_a_dry_run_prices_rollouts_validation_and_evaluation(hub, tmp_path, capsys):
+    found = priced("main.yaml", None, tmp_path, capsys)
+    steps = {step["name"]: step for step in found["steps"]}
+    assert found["gpu_hours"] == pytest.approx(sum(s["gpu_hours"] for s in steps.values()), 0.01)
+    assert steps["data/cot"]["gpu_hours"] == 0 < steps["evals/cot"]["gpu_hours"]
+    assert steps["evals/cot"]["gpu_hours"] < steps["evals/tot"]["gpu_hours"]
+    assert steps["models/se-cot"]["hours_by_phase"]["validation"] > 0
+    assert found["kept_disk_gib"] == pytest.approx(4 * 15, abs=2)
+    short = priced("main.yaml", None, tmp_path, capsys, grpo={"max_completion_length": 512})
+    assert short["gpu_hours"] < found["gpu_hours"] / 2
+    # At half a GiB a second, its checkpoint alone takes three minutes.
+    [signal] = [word for word in steps["models/grpo"]["command"] if "USR1" in word]
+    assert int(signal.partition("@")[2]) > 2 * 180 + 60
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["main.yaml", "convergence.yaml", "open-domain.yaml"])
+def test_the_smoke_scale_keeps_models_and_resources_and_is_short(hub, tmp_path, capsys, name):
+    found = priced(name, "smoke", tmp_path, capsys)
+    trains = [step for step in found["steps"] if step["kind"] in ("sft", "grpo")]
+    assert all("--gpus-per-node=8" in step["command"] for step in trains)
+    assert min(step["kept_disk_gib"] for step in trains) > 14
+    assert found["hours_without_queue"] < 0.5
+
+
+def test_a_dry_run_refuses_a_model_that_does_not_exist(tmp_path):
+    changes = {"sft": {"model_name_or_path": "./no/such/model"}}
+    refused("no model folder", "study", written(tmp_path), "--dry-run", set=changes)
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [("5", 300), ("5:30", 330), ("2:00:01", 7201), ("1-2", 93600), ("1-0:1", 86460), ("0", inf)],
+)
+def test_a_time_limit_is_read_as_slurm_reads_it(time, seconds):
+    assert Resources(time=time).seconds == seconds
+
+
+def test_a_time_limit_too_short_for_a_save_is_refused(hub, tmp_path, capsys):
+    with pytest.raises(UserError, match=r"raise cluster\.time"):
+        priced("main.yaml", None, tmp_path, capsys, cluster={"time": "5:00"})
+
+
+@pytest.mark.slow
+def test_a_smoke_test_on_this_machine_saves_and_resumes(tmp_path):
+    changes = {"methods": dict.fromkeys(["direct", "tot", "grpo"]), "seeds": [0, 1]}
+    out = run("study", written(tmp_path), scale="smoke", set=changes, out=tmp_path / "out")
+    training = document(out / "models/cot/run.json")["training"]
+    assert (training["steps"], training["resumed_from"]) == (3, "checkpoint-1")
+    assert "Smoke test" in (out / "report/report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -163,5 +233,5 @@ def test_every_shipped_recipe_is_sound(path):
     settings = cls.of(
         {"model_name_or_path": "m", "output_dir": "o", "dataset_name": "d"} | read_config(path)
     )
-    settings.check_trainer_options()
+    settings.check_trainer_options(8)
     assert settings.trainer_value("learning_rate") == float(read_config(path)["learning_rate"])

@@ -3,16 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from secot.errors import UserError
-from secot.progress import progress
 
 Row = dict[str, Any]
-T = TypeVar("T")
 
 MAX_ROW_CHARS = 16_000_000
 
@@ -119,18 +117,6 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
         self.rows += rows
-
-    def complete(
-        self, items: Sequence[T], work: Callable[[Sequence[T]], list[Row]], chunk: int, label: str
-    ) -> list[Row]:
-        """One row per item, computing only the chunks that are not yet here."""
-        with progress(label, len(items), done=len(self.rows)) as bar:
-            while (done := len(self.rows)) < len(items):
-                # A torn chunk is redone whole, so that its batches equal an unbroken run's.
-                start = done - done % chunk
-                self.extend(work(items[start : start + chunk])[done - start :])
-                bar.update(len(self.rows) - done)
-        return self.rows
 
 
 def file_hash(path: Path) -> str:

@@ -58,9 +58,9 @@ def _subject(shop: Workshop, model: str, size: int, **options: Any) -> tuple[Eva
 
 
 def _texts(settings: EvalSettings, subject: Subject, engine: Engine, each: int) -> list[str]:
-    evaluator, items = Evaluator(settings, subject, engine), subject.items
+    evaluator, items = Evaluator(settings, subject, engine.context), subject.items
     batches = (items[at : at + each] for at in range(0, len(items), each))
-    return [row["completion"] for batch in batches for row in evaluator.rows(batch)]
+    return [row["completion"] for batch in batches for row in evaluator.rows(engine, batch)]
 
 
 def _graded(generate: peers.Generate, subject: Subject) -> list[str]:

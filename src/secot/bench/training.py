@@ -15,7 +15,7 @@ from secot.files import Row, load_rows, read_rows
 from secot.models.codec import Codec
 from secot.runs import remove
 from secot.tasks import grade
-from secot.training import grpo_trainer, sft_trainer
+from secot.training import grpo_start, grpo_trainer, sft_trainer
 from secot.training.corpus import Corpus, encode
 from secot.training.grpo import TRAINER_DEFAULTS, GrpoSettings, Problems
 from secot.training.sft import SftSettings
@@ -132,7 +132,7 @@ def grpo(shop: Workshop) -> Iterator[Case]:
         settings = GrpoSettings.of(options | paths | {"validation_count": 0, "no_signal_steps": 0})
         settings.work.mkdir(parents=True)
         problems = Problems(settings)
-        grpo_trainer.prepare(problems, settings.config())
+        grpo_start.prepare(problems, settings.config())
         ours = _timed(partial(grpo_trainer.build, problems, settings.config()), "reward")
         options = TRAINER_DEFAULTS | options | {"output_dir": str(shop.fresh())}
         stock = partial(

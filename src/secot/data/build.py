@@ -28,7 +28,7 @@ from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem, read_problems, source_hashes
 from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
-from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_lines, write_trace
+from secot.traces.writer import NEEDS_PROPOSER, block_header, gold_tree, write_lines, write_trace
 
 _CHUNK = 200
 _ANSWERS = ".answers.jsonl"
@@ -80,7 +80,7 @@ def build_data(settings: DataSettings) -> Row:
     """Write the data set, and return its card."""
     task = load_task(settings.task, settings.task_options)
     form = settings.resolve(task)
-    sizes = _split_sizes(settings, task)
+    sizes = split_sizes(settings, task)
     if settings.proposer and not form.searches:
         raise UserError(f"proposer has no meaning for {form.trace} traces; leave it out")
     inputs = source_hashes(task)
@@ -109,6 +109,7 @@ def build_data(settings: DataSettings) -> Row:
                 engine = RememberingEngine(
                     stack.enter_context(open_engine(settings.proposer, settings)),
                     settings.out / _ANSWERS,
+                    save_seconds=0,
                 )
                 bootstrapper = Bootstrapper(
                     engine, codec, task, form, settings, shots, settings.seed
@@ -144,7 +145,7 @@ def _shots(settings: DataSettings, task: Task[Any]) -> list[Message]:
     return as_turns(task, problems, form)
 
 
-def _split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
+def split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
     split = settings.split or "train"
     if settings.problems:
         return {split: None}
@@ -238,12 +239,16 @@ def _chunk_examples(
             prompt = _training_prompt(task, problem, row_number, form, random)
         else:
             prompt = task.prompt(problem)
-        row = {
+        row: Row = {
             "id": name,
             "problem": task.dump(problem),
             "prompt": prompt,
             "completion": [{"role": "assistant", "content": completion}],
         }
+        if split == "train":
+            row |= _decoy_blocks(
+                task, problem, row_number, form, Random(stable_hash(settings.seed, name))
+            )
         measures = task.features(problem) | {
             "prompt characters": sum(len(message["content"]) for message in prompt),
             "completion characters": len(completion),
@@ -264,6 +269,22 @@ def _training_prompt(
     if branches := task.decoy_branches(problem, row, form.way, random):
         last = last | {"content": f"\n{write_lines(task, branches, form)}{last['content']}"}
     return [*earlier, last]
+
+
+def _decoy_blocks(
+    task: Task[Any], problem: Any, row: int, form: TraceFormat, random: Random
+) -> Row:
+    """They stand apart from the completion, which stays the search of the problem alone."""
+    if not (expansions := task.decoy_blocks(problem, row, form.way, random)):
+        return {}
+    if not form.in_blocks:
+        raise UserError(f"decoy_blocks is for tree mode, and not for {form.trace} traces")
+    return {
+        "decoy_blocks": [
+            [block_header(state), f"\n{write_lines(task, branches, form)}"]
+            for state, branches in expansions
+        ]
+    }
 
 
 @lru_cache(maxsize=1)

@@ -1,16 +1,16 @@
 """The driver: all searches advance together, and each round is one batch for the engine."""
 
-import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from secot.models.engine import Engine, Query, Request
+from secot.models.engine import Choice, Engine, Query, Request
 
 T = TypeVar("T")
 
-Search = Generator[Sequence[Request | Query], list[Any], T]
-"""It yields jobs, and is sent ids for each `Request` and `Scores` for each `Query`."""
+Job = Request | Query | Choice
+Search = Generator[Sequence[Job], list[Any], T]
+"""It yields jobs, and is sent the answer to each: ids, `Scores` or log-probabilities."""
 
 
 @dataclass
@@ -32,14 +32,17 @@ def drive(engine: Engine, searches: Sequence[Search[T]]) -> list[tuple[T, Cost]]
             jobs = everything.send(answers)
         except StopIteration as stop:
             return stop.value
-        start = time.perf_counter()
-        replies = iter(engine.generate([job for job in jobs if isinstance(job, Request)]))
-        scores = iter(engine.score([job for job in jobs if isinstance(job, Query)]))
-        answers = [next(replies if isinstance(job, Request) else scores) for job in jobs]
-        per_token.seconds = (time.perf_counter() - start) / max(_work(jobs, answers), 1)
+        start = engine.clock()
+        by_kind = {
+            Request: iter(engine.generate([job for job in jobs if isinstance(job, Request)])),
+            Query: iter(engine.score([job for job in jobs if isinstance(job, Query)])),
+            Choice: iter(engine.choose([job for job in jobs if isinstance(job, Choice)])),
+        }
+        answers = [next(by_kind[type(job)]) for job in jobs]
+        per_token.seconds = (engine.clock() - start) / max(_work(jobs, answers), 1)
 
 
-def _work(jobs: Sequence[Request | Query], answers: Sequence[Any]) -> int:
+def _work(jobs: Sequence[Job], answers: Sequence[Any]) -> int:
     pairs = zip(jobs, answers, strict=True)
     return sum(len(answer if isinstance(job, Request) else job[1]) for job, answer in pairs)
 
@@ -56,7 +59,7 @@ def _metered(search: Search[T], per_token: Cost) -> Search[tuple[T, Cost]]:
         cost.calls += len(jobs)
         cost.seconds += per_token.seconds * _work(jobs, answers)
         for job, answer in zip(jobs, answers, strict=True):
-            cost.prompt_tokens += len(job[0]) + len(job[1])
+            cost.prompt_tokens += len(job.prompt) + (0 if isinstance(job, Choice) else len(job[1]))
             cost.completion_tokens += len(answer) if isinstance(job, Request) else 0
 
 

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from secot.decoding.driver import Search
+from secot.errors import UserError
 from secot.files import stable_hash
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Query, Request
+from secot.models.engine import Choice, Query, Request
 from secot.search.breadth_first import single_path
 from secot.search.tree import Branch
 from secot.tasks.base import Message, Task, user
@@ -93,16 +94,20 @@ class Stepper:
     def judge(
         self, problem: Sequence[Message], paths: Sequence[Path], question: str, words: Sequence[str]
     ) -> Search[list[list[float]]]:
-        """For each path, the model's choice among `words` in reply to `question`."""
+        """For each path, the model's choice among `words` in reply to `question`.
+
+        A word counts by its first token, so one next-token query serves a path.
+        """
+        tokens = tuple(self.codec.encode_short(word)[0] for word in words)
+        if len(set(tokens)) < len(words):
+            raise UserError(f"this tokenizer begins {' and '.join(words)} with the same token")
         statement = "\n".join(m["content"] for m in problem if m["role"] == "user")
-        queries = []
+        choices = []
         for path in paths:
             lines = (f"{b.action} {b.state}" if self._two_lines else b.action for b in path)
             text = "\n".join([statement, "", "Steps so far:", *lines, "", question])
-            prompt = self.codec.prompt_ids(user(text))
-            queries += [Query(prompt, self.codec.encode_short(word)) for word in words]
-        totals = [sum(scores.logprobs) for scores in (yield queries)]
-        return [shares(totals[at : at + len(words)]) for at in range(0, len(totals), len(words))]
+            choices.append(Choice(self.codec.prompt_ids(user(text)), tokens))
+        return [shares(logprobs) for logprobs in (yield choices)]
 
 
 def shares(logprobs: Sequence[float]) -> list[float]:

@@ -4,26 +4,27 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache, cached_property, partial
-from typing import Literal, Self
+from functools import cached_property, partial
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from secot.decoding.driver import Search, drive
 from secot.decoding.greedy import Answer, DraftRecord, answer_of, check_draft, finish, sample
+from secot.decoding.resumable import resumably
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import ThoughtSettings, tree_of_thoughts
 from secot.decoding.tree import decode_tree
 from secot.errors import UserError
+from secot.evaluation.room import blocks_fit, reply_budget, solver_trace
 from secot.evaluation.samples import Item, describe_task, graded_row, print_summary, summarise
 from secot.evaluation.subject import Subject, SubjectSettings
-from secot.files import Journal, Row, read_json, stable_hash, write_json, write_rows
+from secot.files import Row, read_json, stable_hash, write_json, write_rows
 from secot.models.codec import Ids
 from secot.models.engine import Engine, Request, open_engine
 from secot.models.records import training_keys
 from secot.runs import open_run
 from secot.tasks import content_key, grade
-from secot.traces.writer import gold_completion
 
 __all__ = ["EvalSettings", "evaluate", "print_summary"]
 
@@ -72,11 +73,22 @@ class EvalSettings(SubjectSettings):
         return self
 
 
+class _Posed(NamedTuple):
+    """A problem as the model meets it."""
+
+    item: Item
+    prompt: Ids
+    gold: Ids
+    """The solver's trace. Tree mode has no use for it."""
+    budget: int
+    fits: bool
+
+
 class Evaluator:
-    def __init__(self, settings: EvalSettings, subject: Subject, engine: Engine) -> None:
-        self.settings, self.subject, self.engine = settings, subject, engine
+    def __init__(self, settings: EvalSettings, subject: Subject, context: int) -> None:
+        self.settings, self.subject, self.context = settings, subject, context
         self.task, self.codec, self.form = subject.task, subject.codec, subject.form
-        self.budget = _budget(settings, subject)
+        self.budget = asked_budget(settings, subject.form.in_blocks)
         self.proposed = bool(subject.record.get("proposed"))
         self.drafts = DraftRecord()
         self.trained_on = training_keys(settings.model) if subject.record else set()
@@ -93,42 +105,53 @@ class Evaluator:
         step_tokens = self.settings.tot.step_tokens
         return Stepper(self.codec, self.task, self.form, self.settings.heat, step_tokens)
 
-    def rows(self, items: Sequence[Item]) -> list[Row]:
-        results = drive(self.engine, [self._answers(n, item) for n, item in enumerate(items)])
+    def rows(self, engine: Engine, items: Sequence[Item]) -> list[Row]:
+        problems = [self._pose(item) for item in items]
+        results = drive(engine, [self._answers(n, posed) for n, posed in enumerate(problems)])
         return [
-            self._row(item, answers, asdict(cost))
-            for item, (answers, cost) in zip(items, results, strict=True)
+            self._row(posed, answers, asdict(cost))
+            for posed, (answers, cost) in zip(problems, results, strict=True)
         ]
 
-    def _answers(self, place: int, item: Item) -> Search[list[Answer]]:
-        settings, codec = self.settings, self.codec
+    def _pose(self, item: Item) -> _Posed:
         prompt = self.subject.prompt_ids(item.problem)
-        if len(prompt) >= self.engine.context:
+        room = self.context - len(prompt)
+        if room <= 0:
             raise UserError(
                 f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
-                f"holds {self.engine.context:,}"
+                f"holds {self.context:,}"
             )
+        trace = solver_trace(self.task, item.problem, self.form)
+        if self.form.in_blocks:
+            fits = blocks_fit(self.codec, trace, room, self.budget, self.settings.block_tokens)
+            return _Posed(item, prompt, (), self.budget, fits)
+        gold = self.codec.completion_ids(trace)
+        budget = reply_budget(self.budget, self.context, len(prompt))
+        if self.settings.budget_ratio:
+            budget = min(budget, math.ceil(self.settings.budget_ratio * len(gold)))
+        return _Posed(item, prompt, gold, budget, len(gold) <= budget)
+
+    def _answers(self, place: int, posed: _Posed) -> Search[list[Answer]]:
+        settings, codec = self.settings, self.codec
+        item, prompt, gold, budget, _ = posed
         seed = stable_hash(settings.seed, item.id, prompt)
         if self.form.in_blocks:
             spell = partial(self.task.read_answer, direction=self.form.way)
             style, block = self.task.state_style, settings.block_tokens
-            return [(yield from decode_tree(codec, prompt, style, spell, self.budget, block))]
+            return [(yield from decode_tree(codec, prompt, style, spell, budget, block))]
         if settings.method == "tot":
             value = "likelihood" if self.subject.record.get("from_scratch") else "judge"
             tot = settings.tot.model_copy(update={"value": settings.tot.value or value})
             messages = self.task.prompt(item.problem)
-            search = tree_of_thoughts(self._stepper, messages, prompt, tot, self.budget, seed)
+            search = tree_of_thoughts(self._stepper, messages, prompt, tot, budget, seed)
             return [(yield from search)]
-        budget, gold = self.budget, cache(partial(self._gold, item))
-        if settings.budget_ratio:
-            budget = min(budget, math.ceil(settings.budget_ratio * len(gold())))
         request = Request(prompt, (), budget, codec.stop_ids, settings.heat)
         if self._drafting:
             begun: Ids = ()
             # The first few show whether drafts pay, then the rest follow. All decode together.
             for my_turn in (place < _TRIAL_PROBLEMS, place >= _TRIAL_PROBLEMS):
                 if my_turn and self._drafting:
-                    draft = gold()[: self.engine.context - len(prompt) - 1]
+                    draft = gold[: self.context - len(prompt) - 1]
                     begun = yield from check_draft(request, draft, self.drafts)
                 else:
                     yield []
@@ -137,11 +160,8 @@ class Evaluator:
         seeds = (stable_hash(seed, n) for n in range(count))
         return (yield from sample(codec, [request._replace(seed=seed) for seed in seeds]))
 
-    def _gold(self, item: Item) -> Ids:
-        return self.codec.completion_ids(gold_completion(self.task, item.problem, self.form))
-
-    def _row(self, item: Item, answers: list[Answer], cost: Row) -> Row:
-        method, chosen = self.settings.method, answers[0]
+    def _row(self, posed: _Posed, answers: list[Answer], cost: Row) -> Row:
+        item, method, chosen = posed.item, self.settings.method, answers[0]
         if method == "self-consistency":
             found = [(a, self.task.find_answer(a.text)) for a in answers if not a.cut_off]
             ballots = [(answer, self.task.vote(text)) for answer, text in found if text]
@@ -151,7 +171,7 @@ class Evaluator:
         form = self.form if self.subject.record.get("format") or method == "tot" else None
         row = graded_row(self.task, item, chosen.text, chosen.cut_off, form, self.proposed) | cost
         if method == "single" and not self.form.in_blocks:  # A draft changes no count.
-            prompt_tokens = len(self.subject.prompt_ids(item.problem))
+            prompt_tokens = len(posed.prompt)
             row |= {"calls": 1, "prompt_tokens": prompt_tokens, "completion_tokens": chosen.tokens}
         if method in ("self-consistency", "pass@k"):
             verdicts = (grade(self.task, item.problem, a.text, a.cut_off) for a in answers)
@@ -159,11 +179,19 @@ class Evaluator:
                 {"completion": a.text, "correct": not verdict.failure, "failure": verdict.failure}
                 for a, verdict in zip(answers, verdicts, strict=True)
             ]
-        return row | {"seen_in_training": content_key(self.task, item.problem) in self.trained_on}
+        seen = content_key(self.task, item.problem) in self.trained_on
+        return row | {"seen_in_training": seen, "budget": posed.budget, "fits": posed.fits}
+
+    def with_room(self, item: Item, row: Row) -> Row:
+        """A row that 0.1.0 saved for resuming does not say what room it had."""
+        if "fits" in row:
+            return row
+        posed = self._pose(item)
+        return row | {"budget": posed.budget, "fits": posed.fits}
 
 
-def _budget(settings: EvalSettings, subject: Subject) -> int:
-    return settings.max_new_tokens or (200_000 if subject.form.in_blocks else 16_384)
+def asked_budget(settings: EvalSettings, in_blocks: bool) -> int:
+    return settings.max_new_tokens or (200_000 if in_blocks else 16_384)
 
 
 def evaluate(settings: EvalSettings) -> Row:
@@ -182,17 +210,20 @@ def evaluate(settings: EvalSettings) -> Row:
     with open_run(settings.out, "eval", settings, subject.inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
-        journal = Journal(settings.out / ".journal.jsonl")
+        journal = settings.out / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
-            evaluator = Evaluator(settings, subject, engine)
-            rows = journal.complete(subject.items, evaluator.rows, settings.chunk, "eval")
+            evaluator = Evaluator(settings, subject, engine.context)
+            saving = journal, settings.chunk, settings.save_minutes
+            rows = resumably(engine, subject.items, evaluator.rows, *saving, "eval")
+        rows = list(map(evaluator.with_room, subject.items, rows))
         record = subject.record
         facts = {
             "name": settings.name,
             "method": _method_label(settings, subject),
             **describe_task(subject.task_name, subject.task, record.get("training_range")),
             "metric": metric,
-            "max_new_tokens": evaluator.budget,
+            "max_new_tokens": max(row["budget"] for row in rows),
+            "budget": {"asked": evaluator.budget, "least": min(row["budget"] for row in rows)},
             "model": settings.model,
             "seeds": [record.get("seed"), settings.seed],
             "format": subject.form.model_dump() if trained else None,
@@ -213,7 +244,7 @@ def evaluate(settings: EvalSettings) -> Row:
         summary = summarise(rows, facts)
         write_rows(settings.out / "samples.jsonl", rows)
         write_json(settings.out / "summary.json", summary)
-        run.scratch.append(journal.path)
+        run.scratch.append(journal)
         return summary
 
 

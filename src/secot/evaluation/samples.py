@@ -1,5 +1,6 @@
 """One graded answer as a row of `samples.jsonl`, and `summary.json` from those rows alone."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -84,6 +85,20 @@ def _share(flags: Iterable[float]) -> Row:
     return rate(sum(values), len(values))
 
 
+def _ceilings(rows: Sequence[Row], groups: dict[str, list[Row]]) -> Row:
+    """What a model that wrote the solver's traces would score. Saved answers may not say."""
+    if not all("fits" in row for row in rows):
+        return {"cannot_fit": None, "ceilings": {}}
+    return {
+        "cannot_fit": sum(not row["fits"] for row in rows),
+        "ceilings": {
+            name: fmean(row["fits"] for row in group)
+            for name, group in {"all": rows, **groups}.items()
+            if group
+        },
+    }
+
+
 def summarise(rows: Sequence[Row], facts: Row) -> Row:
     placed = [(row, figures_of(row, facts)) for row in rows]
     groups = {name: [row for row, figures in placed if name in figures] for name in FIGURES}
@@ -96,6 +111,7 @@ def summarise(rows: Sequence[Row], facts: Row) -> Row:
         "problems_hash": f"{stable_hash([row['problem'] for row in rows]):x}",
         "figures": {name: _share(row["correct"] for row in groups[name]) for name in FIGURES},
         "cut_off": _share(row["failure"] == "cut off" for row in rows),
+        **_ceilings(rows, groups),
         "unparsable": _share(row["failure"] == UNPARSABLE for row in rows),
         "wrong": _share(row["failure"] not in apart for row in rows),
         "seen_in_training": sum(bool(row.get("seen_in_training")) for row in rows),
@@ -132,10 +148,24 @@ def figure_names(facts: Row) -> dict[str, str]:
     return dict(zip(FIGURES, ("mix", "inside range", "outside range", hardest), strict=True))
 
 
+def budget_text(summary: Row) -> str | None:
+    """The budget that applied. It differs between problems where the context caps it."""
+    if not (most := summary["max_new_tokens"]):
+        return None
+    least = (summary.get("budget") or {}).get("least", most)
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def ceiling_text(ceiling: float) -> str:
+    """Rounded down, so that a ceiling never reads 100%."""
+    return f"ceiling {math.floor(1000 * ceiling + 1e-9) / 10:.1f}%"
+
+
 def print_summary(summary: Row) -> None:
-    budget = summary["max_new_tokens"]
-    print(f"{summary['metric']}" + (f", within {budget:,} tokens" if budget else ""))
-    lines = {label: summary["figures"][name] for name, label in figure_names(summary).items()}
+    budget, names = budget_text(summary), figure_names(summary)
+    print(f"{summary['metric']}" + (f", within {budget} tokens" if budget else ""))
+    ceilings = {names.get(name, name): value for name, value in summary.get("ceilings", {}).items()}
+    lines = {label: summary["figures"][name] for name, label in names.items()}
     lines |= {f"{score} (mix)": figures["mix"] for score, figures in summary["scores"].items()}
     lines |= {f"pass@{k}": figure for k, figure in summary["pass_at"].items()}
     lines |= {key.replace("_", " "): summary[key] for key in ("wrong", "unparsable", "cut_off")}
@@ -143,4 +173,11 @@ def print_summary(summary: Row) -> None:
         lines["not in training"] = summary["unseen"]
     for label, figure in lines.items():
         if figure["count"]:
-            print(f"  {label:16}{figure['correct']:>8.6g} of {figure['count']:<7}{percent(figure)}")
+            text = f"  {label:16}{figure['correct']:>8.6g} of {figure['count']:<7}{percent(figure)}"
+            ceiling = ceilings.get(label, 1)
+            print(f"{text}, {ceiling_text(ceiling)}" if ceiling < 1 else text)
+    if count := summary.get("cannot_fit"):
+        print(
+            f"{count:,} of {summary['count']:,} problems cannot fit: the prompt and the solver's "
+            f"trace exceed the budget or the model's context ({ceiling_text(ceilings['all'])})"
+        )

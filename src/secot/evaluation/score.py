@@ -65,6 +65,8 @@ def regrade(task: Task[Any], row: Row, where: str, item_id: str, split: str, fac
     graded = graded_row(
         task, item, _text(row["completion"], where), cut_off, form, bool(facts.get("proposed"))
     )
+    if facts and "fits" in row:
+        graded |= {"budget": row["budget"], "fits": row["fits"]}
     return graded | {key: row[key] for key in COSTS if type(row.get(key)) in (int, float)}
 
 
@@ -103,6 +105,7 @@ def score(settings: ScoreSettings) -> Row:
             **describe_task(settings.task, task, known.get("training_range")),
             "metric": "success of one saved answer",
             "max_new_tokens": known.get("max_new_tokens"),
+            "budget": known.get("budget"),
             "format": known.get("format"),
             "proposed": bool(known.get("proposed")),
         }

@@ -47,8 +47,10 @@ class SubjectSettings(RunSettings, EngineSettings):
     """For drawing problems."""
     name: str | None = None
     """What a report calls this method. Runs of one name and different seeds are aggregated."""
+    save_minutes: float = Field(default=5, ge=0)
+    """While a chunk of problems is unfinished, save the model's answers this often."""
 
-    incidental = frozenset({"model", "problems", *EngineSettings.speed_knobs})
+    incidental = frozenset({"model", "problems", "save_minutes", *EngineSettings.speed_knobs})
 
 
 @dataclass
@@ -91,13 +93,12 @@ class Subject:
         return self.codec.prompt_ids([*self.examples, *self.task.prompt(problem)])
 
 
-def _items(settings: SubjectSettings, task: Task[Any], splits: list[str] | None) -> list[Item]:
-    items = []
+def drawn_sizes(
+    settings: SubjectSettings, task: Task[Any], splits: list[str] | None
+) -> dict[str, int]:
+    """How many problems come from each of the task's own splits."""
     if settings.problems:
-        split = settings.problems.stem
-        for index, (row, problem) in enumerate(read_problems(task, settings.problems)):
-            items.append(Item(str(row.get("id", f"{split}-{index}")), split, problem))
-        items, splits = items[: settings.count], []
+        splits = []
     elif splits is None:
         splits = ["test", *(task.hardest() or ())[:1]]
     sizes = dict(settings.sizes)
@@ -108,6 +109,17 @@ def _items(settings: SubjectSettings, task: Task[Any], splits: list[str] | None)
         sizes[split] = int(min(settings.count or task.split_sizes()[split], most))
     for split, size in sizes.items():
         check_count(task, split, size)
+    return sizes
+
+
+def _items(settings: SubjectSettings, task: Task[Any], splits: list[str] | None) -> list[Item]:
+    items = []
+    if settings.problems:
+        split = settings.problems.stem
+        for index, (row, problem) in enumerate(read_problems(task, settings.problems)):
+            items.append(Item(str(row.get("id", f"{split}-{index}")), split, problem))
+        items = items[: settings.count]
+    for split, size in drawn_sizes(settings, task, splits).items():
         drawn = split_problems(task, split, settings.problem_seed, range(size))
         items += [Item(f"{split}-{index}", split, pair[0]) for index, pair in enumerate(drawn)]
     if not items:

@@ -10,12 +10,18 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface, AutoModelForCausalLM
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+)
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
 from secot.errors import UserError, one_line
+from secot.models.records import config_file
 
 ATTENTION = "secot"
 
@@ -66,7 +72,30 @@ AttentionInterface.register(ATTENTION, _attention)
 AttentionMaskInterface.register(ATTENTION, sdpa_mask)
 
 
+def model_config(model: str, trust_remote_code: bool = False) -> Any:
+    config_file(model)
+    try:
+        return AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read the config of {model}: {one_line(error)}") from None
+
+
+def supported_config(model: str, trust_remote_code: bool = False) -> Any:
+    """The config of a model that our attention can run. No weights are read."""
+    config = model_config(model, trust_remote_code)
+    if (
+        set(getattr(config, "layer_types", None) or []) - {"full_attention"}
+        or getattr(config, "sliding_window", None)
+        or getattr(config, "attn_logit_softcapping", None)
+        or not hasattr(config, "max_position_embeddings")
+    ):
+        raise UserError(f"{model} has layers other than plain full attention; only vLLM can run it")
+    return config
+
+
 def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
+    """In the type that they are stored in, the weights are mapped from the file and not copied."""
+    supported_config(model, trust_remote_code)
     logging.disable_progress_bar()
     # torch prefers cuDNN on an H100. It plans anew for each length, and ours seldom repeat.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -82,11 +111,4 @@ def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
         raise UserError(f"cannot load the model {model}: {one_line(error)}") from None
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"the model {model} lacks {len(missing)} weights, such as {missing[0]}")
-    config = loaded.config
-    if (
-        set(getattr(config, "layer_types", None) or []) - {"full_attention"}
-        or getattr(config, "sliding_window", None)
-        or getattr(config, "attn_logit_softcapping", None)
-    ):
-        raise UserError(f"{model} has layers other than plain full attention; only vLLM can run it")
     return loaded

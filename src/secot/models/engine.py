@@ -1,6 +1,7 @@
 """What an engine does: it generates tokens and it scores them, on ids, in batches."""
 
 import importlib.util
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,6 +11,7 @@ from pydantic import Field, model_validator
 
 from secot.errors import UserError, require
 from secot.models.codec import Ids
+from secot.models.devices import has_gpu
 from secot.settings import Settings
 
 
@@ -28,6 +30,13 @@ class Query(NamedTuple):
     prompt: Ids
     continuation: Ids
     temperature: float = 1
+
+
+class Choice(NamedTuple):
+    """How likely each of a few tokens is to come next. One request answers for all of them."""
+
+    prompt: Ids
+    tokens: Ids
 
 
 class Scores(NamedTuple):
@@ -61,6 +70,21 @@ class Engine(ABC):
         scores = iter(self._score(asked) if asked else [])
         return [next(scores) if query.continuation else Scores([], []) for query in queries]
 
+    def choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
+        """The log-probability of each token of each choice, at temperature 1."""
+        for choice in choices:
+            self._must_fit(len(choice.prompt) + 2)
+        return self._choose(choices) if choices else []
+
+    def _choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
+        """For engines whose scoring computes a shared prompt once."""
+        scores = iter(self._score([Query(c.prompt, (t,)) for c in choices for t in c.tokens]))
+        return [[next(scores).logprobs[0] for _ in choice.tokens] for choice in choices]
+
+    def clock(self) -> float:
+        """In seconds. The cost of a sample is read from it."""
+        return time.perf_counter()
+
     def _must_fit(self, tokens: int) -> None:
         if tokens > self.context:
             raise UserError(
@@ -90,10 +114,14 @@ class EngineSettings(Settings):
     """Engines to run side by side, each in a process and on a GPU of its own."""
     shard_launcher: str | None = None
     """A command that starts each shard elsewhere, such as 'srun -N1 -n1 --gpus 1 --exact'."""
+    shard_start_seconds: float = Field(default=120, gt=0)
+    """How long to wait for each shard's process to start. Loading the model is not limited."""
     trust_remote_code: bool = False
     """Run the Python code that comes with a model."""
 
-    speed_knobs: ClassVar[frozenset[str]] = frozenset({"server", "shards", "shard_launcher"})
+    speed_knobs: ClassVar[frozenset[str]] = frozenset(
+        {"server", "shards", "shard_launcher", "shard_start_seconds"}
+    )
 
     @model_validator(mode="after")
     def _server_agrees(self) -> Self:
@@ -102,6 +130,11 @@ class EngineSettings(Settings):
         if self.server and (self.shards > 1 or self.shard_launcher):
             raise ValueError("shards start engines of their own, so they cannot go with a server")
         return self
+
+
+def vllm_suits() -> bool:
+    """Whether vLLM is the default here."""
+    return has_gpu() and importlib.util.find_spec("vllm") is not None
 
 
 @contextmanager
@@ -119,10 +152,7 @@ def _start(model: str, settings: EngineSettings) -> Engine:
         from secot.models.shards import ShardedEngine
 
         return ShardedEngine(model, settings)
-    import torch
-
-    suits_vllm = torch.cuda.is_available() and importlib.util.find_spec("vllm")
-    if settings.engine == "vllm" or (settings.engine == "auto" and suits_vllm):
+    if settings.engine == "vllm" or (settings.engine == "auto" and vllm_suits()):
         require("vllm", "vllm")
         from secot.models.vllm_engine import VllmEngine
 

@@ -23,7 +23,9 @@ from secot.models.attention import Layout
 
 IGNORED = -100
 SMALL_VOCABULARY = 8192
-_BUNDLE_TOKENS = 2048 if torch.cuda.is_available() else 160
+_LOGITS_AT_ONCE = 2**27
+_SHORT_KEYS = 2048
+_GPU_BUNDLE_TOKENS, _CPU_BUNDLE_TOKENS = 2048, 160
 
 
 class Continuation(NamedTuple):
@@ -47,9 +49,14 @@ class _Span(NamedTuple):
 
 
 class Packing(Layout):
-    def __init__(self, families: Sequence[Family], device: Any = "cpu") -> None:
+    def __init__(
+        self, families: Sequence[Family], device: Any = "cpu", like_gpu: bool = False
+    ) -> None:
+        """`like_gpu` leaves out the short cuts of a CPU, for a rehearsal of a GPU's memory."""
+        self.for_gpu = like_gpu or torch.cuda.is_available()
         self.spans: list[_Span] = []
         self._masks: dict[int, Tensor] = {}
+        self._biases: dict[int, Tensor] = {}
         ids, positions, targets = [], [], []
         for prompt, branches, gaps in families:
             shared = len(prompt) - 1
@@ -77,7 +84,8 @@ class Packing(Layout):
             return
         trunk = len(self.spans)
         self.spans.append(_Span(shared))
-        self.spans += [_Span(sum(bundle), trunk, bundle) for bundle in _bundles(lengths)]
+        most = _GPU_BUNDLE_TOKENS if self.for_gpu else _CPU_BUNDLE_TOKENS
+        self.spans += [_Span(sum(bundle), trunk, bundle) for bundle in _bundles(lengths, most)]
 
     def to(self, device: Any, **_: Any) -> "Packing":
         for name in ("ids", "positions", "targets", "places"):
@@ -106,9 +114,11 @@ class Packing(Layout):
         return self._sent(np.cumsum([0, *(span.length for span in self.spans)], dtype=np.int32))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
+        lengths = [span.length for span in self.spans]
+        if not self.for_gpu and query.dtype == torch.bfloat16 and self._most_keys <= _SHORT_KEYS:
+            return self._attend_by_products(query, key, value, scale)
         if (group := query.shape[1] // key.shape[1]) > 1:
             key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
-        lengths = [span.length for span in self.spans]
         if query.dtype != torch.float32 and (edges := self._edges) is not None:
             rows, most = (tensor[0].transpose(0, 1) for tensor in (query, key, value)), max(lengths)
             whole = varlen_attn(*rows, edges, edges, most, most, scale=scale, window_size=(-1, 0))
@@ -126,11 +136,43 @@ class Packing(Layout):
             outputs.append(output.transpose(1, 2))
         return torch.cat(outputs, 1).transpose(1, 2)
 
+    @cached_property
+    def _most_keys(self) -> int:
+        return max(
+            s.length + (0 if s.trunk is None else self.spans[s.trunk].length) for s in self.spans
+        )
+
+    def _attend_by_products(self, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
+        """Attention spelt out. In bfloat16 on a CPU, torch's kernel takes three times as long."""
+        lengths = [span.length for span in self.spans]
+        heads, size = query.shape[1], query.shape[3]
+        key_heads = key.shape[1]
+        queries, keys, values = (tensor[0].split(lengths, 1) for tensor in (query, key, value))
+        outputs = []
+        for index, (length, trunk, _) in enumerate(self.spans):
+            k, v = keys[index], values[index]
+            if trunk is not None:
+                k, v = torch.cat([keys[trunk], k], 1), torch.cat([values[trunk], v], 1)
+            if index not in self._biases:
+                causal = torch.ones(length, length, dtype=torch.bool).tril()
+                mask = causal if trunk is None else self._mask(index, lengths[trunk])
+                bias = query.new_zeros(mask.shape).masked_fill(~mask, -torch.inf)
+                self._biases[index] = bias.repeat(heads // key_heads, 1)
+            # Heads that share their keys are laid end to end, so that no key is copied.
+            grouped = queries[index].reshape(key_heads, -1, size)
+            scores = torch.baddbmm(self._biases[index], grouped, k.mT, alpha=scale or size**-0.5)
+            outputs.append((scores.softmax(-1) @ v).view(heads, length, size))
+        return torch.cat(outputs, 1)[None]
+
     def logprobs(
         self, model: Any, vocabulary: int, temperature: float = 1, entropy: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         """Of every target in order, for a model inside a TRL trainer; and its entropy, if asked."""
-        if vocabulary > SMALL_VOCABULARY:
+        # On a CPU, TRL's head computes in float32, and doubles the time of a step in bfloat16.
+        # Ranks must not choose by their own rows, or their collectives would differ.
+        alone_on_cpu = not self.for_gpu and not torch.distributed.is_initialized()
+        few_logits = alone_on_cpu and len(self.places) * vocabulary <= _LOGITS_AT_ONCE
+        if vocabulary > SMALL_VOCABULARY and not few_logits:
             # TRL's head works in chunks, and already knows the trainer's temperature.
             fused = self.forward(
                 model, self.ids, self.positions, fused_lm_head=True, shift_labels=self.targets
@@ -144,11 +186,11 @@ class Packing(Layout):
         return -cross_entropy(logits, self.targets[0, self.places], reduction="none"), spread
 
 
-def _bundles(lengths: list[int]) -> Iterator[list[int]]:
+def _bundles(lengths: list[int], most: int) -> Iterator[list[int]]:
     """Short branches share one attention call; their masked-out pairs cost less than a call."""
     bundle: list[int] = []
     for length in lengths:
-        if bundle and sum(bundle) + length > _BUNDLE_TOKENS:
+        if bundle and sum(bundle) + length > most:
             yield bundle
             bundle = []
         bundle.append(length)

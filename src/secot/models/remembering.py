@@ -1,41 +1,89 @@
-"""An engine that writes every answer to disk, so that a resumed run asks nothing twice."""
+"""An engine that writes its answers to disk, so that a resumed run asks nothing twice.
 
-from collections.abc import Callable, Sequence
+A search is decided by the answers that it gets. Given the saved ones again, it returns at once to
+where it was, however long its problems take to finish.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from secot.files import Journal, stable_hash
-from secot.models.engine import Engine, Query, Request, Scores
+from secot.files import Journal, Row, stable_hash
+from secot.models.engine import Choice, Engine, Query, Request, Scores
+from secot.stopping import stop_if_requested, stop_requested
 
-_JOBS_AT_ONCE = 1024
+Job = TypeVar("Job", Request, Query, Choice)
+
+_TOKENS_AT_ONCE = 10_000_000
+"""In the prompts and budgets of one batch. Nothing can be saved while a batch runs."""
 
 
 class RememberingEngine(Engine):
-    def __init__(self, engine: Engine, path: Path) -> None:
+    def __init__(self, engine: Engine, path: Path, save_seconds: float) -> None:
         self.engine, self.name, self.context = engine, engine.name, engine.context
-        self.journal = Journal(path)
-        self.known = {row["key"]: row["answer"] for row in self.journal.rows}
+        self.journal, self.save_seconds = Journal(path), save_seconds
+        self.saved = {row["key"]: row for row in self.journal.rows}
+        self.unsaved: list[tuple[Any, Any, float]] = []
+        self.saved_at = time.monotonic()
+        self.replayed_seconds = 0.0
         self.asked = 0
         """Jobs that went to the model, as against those answered from disk."""
 
-    def _answers(self, jobs: Sequence[Any], ask: Callable[[Any], Sequence[Any]]) -> list[Any]:
-        keys = [stable_hash(job) for job in jobs]
-        fresh = [
-            (key, job)
-            for key, job in dict(zip(keys, jobs, strict=True)).items()
-            if key not in self.known
-        ]
-        for start in range(0, len(fresh), _JOBS_AT_ONCE):
-            batch_keys, batch = zip(*fresh[start : start + _JOBS_AT_ONCE], strict=True)
-            answers = dict(zip(batch_keys, ask(batch), strict=True))
-            self.journal.rows.clear()
-            self.journal.extend([{"key": key, "answer": value} for key, value in answers.items()])
-            self.known |= answers
+    def clock(self) -> float:
+        """A saved answer takes the time that it once took."""
+        return self.engine.clock() + self.replayed_seconds
+
+    def _answers(self, jobs: Sequence[Job], ask: Callable[[Sequence[Job]], Any]) -> list[Any]:
+        answers: dict[Job, Any] = {}
+        for job in dict.fromkeys(jobs) if self.saved else ():
+            if row := self.saved.get(stable_hash(job)):
+                answers[job] = row["answer"]
+                self.replayed_seconds += row.get("seconds", 0)
+        for batch in _batches([job for job in dict.fromkeys(jobs) if job not in answers]):
+            began = self.engine.clock()
+            fresh = dict(zip(batch, ask(batch), strict=True))
+            seconds_each = (self.engine.clock() - began) / len(batch)
+            answers |= fresh
             self.asked += len(batch)
-        return [self.known[key] for key in keys]
+            self.unsaved += [(job, answer, seconds_each) for job, answer in fresh.items()]
+            if stop_requested() or time.monotonic() - self.saved_at >= self.save_seconds:
+                self._save()
+                stop_if_requested("the model's answers so far")
+        return [answers[job] for job in jobs]
+
+    def _save(self) -> None:
+        rows: list[Row] = [
+            {"key": stable_hash(job), "answer": answer, "seconds": seconds}
+            for job, answer, seconds in self.unsaved
+        ]
+        self.journal.rows.clear()
+        self.journal.extend(rows)
+        self.unsaved, self.saved_at = [], time.monotonic()
+
+    def forget(self) -> None:
+        """For when the results that the answers led to are themselves on disk."""
+        self.journal.path.unlink(missing_ok=True)
+        self.saved, self.unsaved, self.saved_at = {}, [], time.monotonic()
 
     def _generate(self, requests: Sequence[Request]) -> list[Sequence[int]]:
         return self._answers(requests, self.engine.generate)
 
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         return [Scores(*scores) for scores in self._answers(queries, self.engine.score)]
+
+    def choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
+        return self._answers(choices, self.engine.choose)
+
+
+def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    batch: list[Job] = []
+    tokens = 0
+    for job in jobs:
+        if tokens >= _TOKENS_AT_ONCE:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(job)
+        tokens += len(job[0]) + len(job[1]) + getattr(job, "max_tokens", 0)
+    if batch:
+        yield batch

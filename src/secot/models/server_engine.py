@@ -11,7 +11,7 @@ import httpx
 
 from secot.errors import UserError, one_line
 from secot.files import Row
-from secot.models.engine import Query, Request, Scores
+from secot.models.engine import Choice, Query, Request, Scores
 from secot.models.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
 
 _CONNECTIONS = 128
@@ -88,24 +88,24 @@ class ServerEngine(VllmLike):
             for query, choice in zip(queries, choices, strict=True)
         ]
 
-    def _next_logprobs(self, queries: Sequence[Query]) -> list[float]:
-        if not self._applies_temperature:
+    def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
+        if any(temperature != 1 for _, temperature in asked) and not self._applies_temperature:
             raise UserError(
                 f"{self.url} reports log-probabilities at temperature 1 only; "
                 "start it with --logprobs-mode processed_logprobs"
             )
-        return self._ask_next(queries)
+        return self._ask_next(asked)
 
-    def _ask_next(self, queries: Sequence[Query]) -> list[float]:
-        choices = self._run([(query.prompt, next_token_options(query)) for query in queries])
+    def _ask_next(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
+        answers = self._run([(choice.prompt, next_token_options(choice, t)) for choice, t in asked])
         return [
-            choice["logprobs"]["top_logprobs"][0][f"token_id:{query.continuation[0]}"]
-            for query, choice in zip(queries, choices, strict=True)
+            [answer["logprobs"]["top_logprobs"][0][f"token_id:{token}"] for token in choice.tokens]
+            for (choice, _), answer in zip(asked, answers, strict=True)
         ]
 
     @cached_property
     def _applies_temperature(self) -> bool:
-        cold, hot = self._ask_next([Query((1, 2), (3,), heat) for heat in (0.1, 2)])
+        [cold], [hot] = self._ask_next([(Choice((1, 2), (3,)), t) for t in (0.1, 2)])
         return abs(cold - hot) > 0.1
 
     def close(self) -> None:

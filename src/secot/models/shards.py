@@ -9,12 +9,17 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from secot.errors import UserError
-from secot.models.engine import Engine, EngineSettings, Query, Request, Scores, open_engine
+from secot.models.devices import has_gpu
+from secot.models.engine import Choice, Engine, EngineSettings, Query, Request, Scores, open_engine
+
+_JOBS: dict[str, Any] = {"generate": Request, "score": Query, "choose": Choice}
 
 
 class ShardedEngine(Engine):
@@ -22,6 +27,7 @@ class ShardedEngine(Engine):
         own = set(EngineSettings.model_fields) - EngineSettings.speed_knobs
         launcher = shlex.split(settings.shard_launcher or "")
         command = [*launcher, sys.executable, "-m", __name__, model]
+        environments = [_step_memory()] * settings.shards if launcher else _local_devices(settings)
         self.workers = [
             subprocess.Popen(
                 [*command, settings.model_dump_json(include=own)],
@@ -30,13 +36,41 @@ class ShardedEngine(Engine):
                 text=True,
                 env=os.environ | extra,
             )
-            for extra in ([{}] * settings.shards if launcher else _local_devices(settings))
+            for extra in environments
         ]
         try:
+            self._roll_call(settings.shard_start_seconds)
             self.name, self.context = [self._receive(n) for n in range(settings.shards)].pop()
         except UserError:
             self.close()
             raise
+
+    def _roll_call(self, seconds: float) -> None:
+        """A shard speaks before it loads anything. A launcher may wait for resources for ever."""
+        errors: list[UserError] = []
+
+        def listen(shard: int) -> None:
+            try:
+                self._receive(shard)
+            except UserError as error:
+                errors.append(error)
+
+        listeners = [
+            threading.Thread(target=listen, args=(shard,), daemon=True)
+            for shard in range(len(self.workers))
+        ]
+        deadline = time.monotonic() + seconds
+        for listener in listeners:
+            listener.start()
+        for listener in listeners:
+            listener.join(max(0, deadline - time.monotonic()))
+        if errors:
+            raise errors[0]
+        if silent := [str(shard) for shard, each in enumerate(listeners) if each.is_alive()]:
+            raise UserError(
+                f"shard {', '.join(silent)} did not start within {seconds:g} seconds; the launcher "
+                "may be waiting for GPUs, CPUs or memory that the other shards hold"
+            )
 
     def _receive(self, shard: int) -> Any:
         output = self.workers[shard].stdout
@@ -49,7 +83,7 @@ class ShardedEngine(Engine):
                 return message["secot"]
         raise UserError(f"shard {shard} ended with status {self.workers[shard].wait()}; see above")
 
-    def _spread(self, verb: str, jobs: Sequence[Request | Query]) -> list[Any]:
+    def _spread(self, verb: str, jobs: Sequence[Request | Query | Choice]) -> list[Any]:
         homes = [hash(job.prompt) % len(self.workers) for job in jobs]
         for shard, worker in enumerate(self.workers):
             share = [job for job, home in zip(jobs, homes, strict=True) if home == shard]
@@ -64,18 +98,32 @@ class ShardedEngine(Engine):
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         return [Scores(*scores) for scores in self._spread("score", queries)]
 
+    def _choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
+        return self._spread("choose", choices)
+
     def close(self) -> None:
         for worker in self.workers:
             worker.terminate()
         for worker in self.workers:
+            assert worker.stdin is not None
             with suppress(BrokenPipeError):
-                worker.communicate()
+                worker.stdin.close()
+            worker.wait()
+
+
+def _step_memory() -> dict[str, str]:
+    """Where Slurm tracks memory, a step takes all of its node's, and the next step waits for it.
+
+    With zero, as in `srun --mem 0`, the steps of a job share its memory.
+    """
+    by_share = {"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"} & os.environ.keys()
+    return {"SLURM_MEM_PER_NODE": "0"} if "SLURM_JOB_ID" in os.environ and not by_share else {}
 
 
 def _local_devices(settings: EngineSettings) -> list[dict[str, str]]:
     import torch
 
-    if not torch.cuda.is_available():
+    if not has_gpu():
         threads = max(1, torch.get_num_threads() // settings.shards)
         return [{"OMP_NUM_THREADS": str(threads)}] * settings.shards
     every = ",".join(map(str, range(torch.cuda.device_count())))
@@ -96,12 +144,13 @@ def _serve(model: str, settings: str) -> None:
     def send(result: Any, **more: str) -> None:
         print(json.dumps({"secot": result, **more}), file=channel, flush=True)
 
+    send("started")
     try:
         with open_engine(model, EngineSettings.model_validate_json(settings)) as engine:
             send([engine.name, engine.context])
             for line in sys.stdin:
                 verb, rows = json.loads(line)
-                kind: Any = Request if verb == "generate" else Query
+                kind = _JOBS[verb]
                 jobs = [kind(*(tuple(v) if isinstance(v, list) else v for v in r)) for r in rows]
                 send(getattr(engine, verb)(jobs))
     except UserError as error:

@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from secot.models.attention import Layout, load_model
 from secot.models.codec import Ids
+from secot.models.devices import has_gpu
 from secot.models.engine import Engine, EngineSettings, Query, Request, Scores
 from secot.models.packing import Continuation, Family, Packing
 
@@ -104,7 +105,7 @@ class TransformersEngine(Engine):
 
     @classmethod
     def load(cls, model: str, settings: EngineSettings) -> Self:
-        on_gpu = torch.cuda.is_available()
+        on_gpu = has_gpu()
         dtype = "float32" if settings.dtype == "auto" and not on_gpu else settings.dtype
         loaded = load_model(model, dtype, settings.trust_remote_code)
         return cls(loaded.to("cuda" if on_gpu else "cpu").eval())

@@ -5,10 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from secot.errors import UserError, one_line
-from secot.models.engine import EngineSettings, Query, Request, Scores
+from secot.models.devices import has_gpu
+from secot.models.engine import Choice, EngineSettings, Query, Request, Scores
 from secot.models.vllm_protocol import (
     VllmLike,
     next_token_options,
@@ -24,10 +23,23 @@ def vllm_defaults() -> dict[str, Any]:
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     arguments = {"generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
-    if torch.cuda.is_available():
+    if has_gpu():
         return arguments
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     return {**arguments, "dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**31}
+
+
+def _free_share() -> float:
+    """vLLM will not start with less than it asks for, and a trainer may still hold some."""
+    import torch
+
+    free, total = torch.cuda.mem_get_info()
+    return round(min(0.9, free / total - 0.04), 2)
+
+
+def shut_down(llm: Any) -> None:
+    """An engine that is collected late takes the process group of the next one along."""
+    llm.llm_engine.engine_core.shutdown()
 
 
 class VllmEngine(VllmLike):
@@ -37,11 +49,11 @@ class VllmEngine(VllmLike):
         # Scoring holds the logits of a whole chunk of prompt tokens, so chunks stay small.
         # On a CPU, vLLM crashes when it cuts the prompt of a seeded request into chunks.
         chunks = (
-            {"max_num_batched_tokens": 2048}
-            if torch.cuda.is_available()
-            else {"enable_chunked_prefill": False}
+            {"max_num_batched_tokens": 2048} if has_gpu() else {"enable_chunked_prefill": False}
         )
         arguments = chunks | vllm_defaults()
+        if has_gpu() and "tensor_parallel_size" not in settings.vllm_args:
+            arguments["gpu_memory_utilization"] = _free_share()
         if settings.dtype != "auto":
             arguments["dtype"] = settings.dtype
         from vllm import LLM
@@ -57,8 +69,7 @@ class VllmEngine(VllmLike):
         self.context = self.llm.llm_engine.model_config.max_model_len
 
     def close(self) -> None:
-        """An engine that is collected late takes the process group of the next one along."""
-        self.llm.llm_engine.engine_core.shutdown()
+        shut_down(self.llm)
         del self.llm
         gc.collect()
 
@@ -89,9 +100,9 @@ class VllmEngine(VllmLike):
             for query, result in zip(queries, results, strict=True)
         ]
 
-    def _next_logprobs(self, queries: Sequence[Query]) -> list[float]:
-        results = self._run([(query.prompt, next_token_options(query)) for query in queries])
+    def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
+        results = self._run([(choice.prompt, next_token_options(choice, t)) for choice, t in asked])
         return [
-            result.outputs[0].logprobs[0][query.continuation[0]].logprob
-            for query, result in zip(queries, results, strict=True)
+            [result.outputs[0].logprobs[0][token].logprob for token in choice.tokens]
+            for (choice, _), result in zip(asked, results, strict=True)
         ]

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from secot.errors import UserError
-from secot.models.engine import Engine, Query, Request, Scores
+from secot.models.engine import Choice, Engine, Query, Request, Scores
 
 _TOKENS_AT_ONCE = 2048
 
@@ -21,18 +21,22 @@ class VllmLike(Engine):
     def _score_plain(self, queries: Sequence[Query]) -> Sequence[Scores]: ...
 
     @abstractmethod
-    def _next_logprobs(self, queries: Sequence[Query]) -> Sequence[float]:
-        """For continuations of one token."""
+    def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
+        """Each choice comes with its temperature."""
+
+    def _choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
+        """Not through a prompt's log-probabilities, which bypass the prefix cache."""
+        return self._next_logprobs([(choice, 1) for choice in choices])
 
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         singles = (
-            Query(q.prompt + q.continuation[:i], (token,), q.temperature)
+            (Choice(q.prompt + q.continuation[:i], (token,)), q.temperature)
             for q in queries
             if q.temperature != 1
             for i, token in enumerate(q.continuation)
         )
         batches = iter(lambda: list(islice(singles, _TOKENS_AT_ONCE)), [])
-        tempered = (value for batch in batches for value in self._next_logprobs(batch))
+        tempered = (value for batch in batches for [value] in self._next_logprobs(batch))
         return [
             scores
             if query.temperature == 1
@@ -59,9 +63,10 @@ def sampling_options(request: Request) -> dict[str, Any]:
     }
 
 
-def next_token_options(query: Query) -> dict[str, Any]:
-    options = sampling_options(Request(query.prompt, (), 1, (), query.temperature))
-    return {**options, "seed": None, "logprobs": 1, "logprob_token_ids": list(query.continuation)}
+def next_token_options(choice: Choice, temperature: float) -> dict[str, Any]:
+    options = sampling_options(Request(choice.prompt, (), 1, (), temperature))
+    wanted = {"logprobs": len(choice.tokens), "logprob_token_ids": list(choice.tokens)}
+    return {**options, "seed": None, **wanted}
 
 
 def read_scores(query: Query, places: Sequence[dict[int, float]]) -> Scores:

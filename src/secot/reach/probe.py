@@ -8,12 +8,13 @@ from typing import Any
 from pydantic import Field, PositiveFloat
 
 from secot.decoding.driver import Search, drive, together
+from secot.decoding.resumable import resumably
 from secot.errors import UserError
 from secot.evaluation.samples import Item, describe_task, percent
 from secot.evaluation.statistics import rate
 from secot.evaluation.subject import Subject, SubjectSettings
-from secot.files import Journal, Row, read_json, stable_hash, write_json, write_rows
-from secot.models.engine import open_engine
+from secot.files import Row, read_json, stable_hash, write_json, write_rows
+from secot.models.engine import Engine, open_engine
 from secot.reach.fit import fit
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, plan_row
@@ -130,14 +131,16 @@ def probe(settings: ProbeSettings) -> Row:
     with open_run(settings.out, "probe", settings, subject.inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
-        journal = Journal(settings.out / ".journal.jsonl")
+
+        def work(engine: Engine, items: Sequence[Item]) -> list[Row]:
+            searches = [probe_problem(settings, subject, item) for item in items]
+            return [row for row, _ in drive(engine, searches)]
+
+        journal = settings.out / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
-
-            def work(items: Sequence[Item]) -> list[Row]:
-                searches = [probe_problem(settings, subject, item) for item in items]
-                return [row for row, _ in drive(engine, searches)]
-
-            rows = journal.complete(subject.items, work, settings.chunk, "probe")
+            rows = resumably(
+                engine, subject.items, work, journal, settings.chunk, settings.save_minutes, "probe"
+            )
         summary = {
             "format_version": FORMAT_VERSION,
             "name": settings.name or subject.record.get("method") or settings.model,
@@ -151,7 +154,7 @@ def probe(settings: ProbeSettings) -> Row:
         write_rows(settings.out / "probe.jsonl", rows)
         write_rows(settings.out / PLAN, plan)
         write_json(settings.out / "summary.json", summary)
-        run.scratch.append(journal.path)
+        run.scratch.append(journal)
         return summary
 
 

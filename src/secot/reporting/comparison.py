@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from secot.evaluation.samples import COSTS, FIGURES, figure_names, percent
+from secot.evaluation.samples import (
+    COSTS,
+    FIGURES,
+    budget_text,
+    ceiling_text,
+    figure_names,
+    percent,
+)
 from secot.evaluation.statistics import paired_difference, rate
 from secot.files import Row
 from secot.reporting.blocks import Block, Chart, Section, Table
@@ -58,6 +65,17 @@ def comparison_section(
     return Section(name, facts["task"], lead + ".", blocks, list(_findings(methods, figures)))
 
 
+def _capped(text: str | None, figure: str, *methods: Method) -> str | None:
+    """A cell, with the ceiling of each method that had no room for some of its problems."""
+    named = len(methods) > 1
+    ceilings = [
+        (f"{method.label} " if named else "") + ceiling_text(method.ceiling(figure))
+        for method in methods
+        if method.ceiling(figure) < 1
+    ]
+    return text and ", ".join([text, *ceilings])
+
+
 def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Block]:
     def titled(key: str) -> str:
         counts = sorted({method.figure(key)["count"] for method in methods})
@@ -69,28 +87,37 @@ def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Blo
             " In tree mode a decoder keeps the queue, so it is a method of its own and not the "
             "paper's SE-CoT."
         )
+    if capped := [m for m in methods if m.cannot_fit]:
+        ceilings = "; ".join(f"{m.label}, {ceiling_text(m.ceiling('all'))}" for m in capped)
+        note += f" Some problems cannot fit the budget or the context: {ceilings}."
     panels = {titled(key): {m.label: m.figure(key) for m in methods} for key in figures}
     yield Chart("success", "Success", bars(panels), note)
-    rows = [[m.label, *(percent(m.figure(key)) for key in figures)] for m in methods]
+    rows = [
+        [m.label, *(_capped(percent(m.figure(key)), key, m) for key in figures)] for m in methods
+    ]
     yield Table("success", "Success, with intervals", ["method", *map(titled, figures)], rows)
     for score in methods[0].facts["scores"]:
-        rows = [
-            [m.label, *(percent(m.pooled(lambda s: s["scores"][score][key])) for key in figures)]  # noqa: B023
-            for m in methods
-        ]
+        rows = [[m.label, *(_other_score(m, score, key) for key in figures)] for m in methods]
         yield Table(f"score-{score}", f"Share {score}", ["method", *figures.values()], rows)
     if several := [method for method in methods if len(method.results) > 1]:
-        rows = [[m.label, *(_over_seeds(m, key) or "-" for key in figures)] for m in several]
+        rows = [
+            [m.label, *(_capped(_over_seeds(m, key), key, m) or "-" for key in figures)]
+            for m in several
+        ]
         note = "The mean, the standard deviation, and each seed."
         yield Table("seeds", "Success over seeds, in %", ["method", *figures.values()], rows, note)
-    passes = [
-        [method.label, k, percent(method.pooled(lambda summary: summary["pass_at"][k]))]  # noqa: B023
-        for method in methods
-        for k in method.facts["pass_at"]
-    ]
+    passes = [[m.label, k, _pass_at(m, k)] for m in methods for k in m.facts["pass_at"]]
     if passes:
         note = "The chance that any of k samples is right. It is not an accuracy."
         yield Table("pass-at-k", "pass@k", ["method", "k", "pass@k"], passes, note)
+
+
+def _other_score(method: Method, score: str, figure: str) -> str | None:
+    return _capped(percent(method.pooled(lambda s: s["scores"][score][figure])), figure, method)
+
+
+def _pass_at(method: Method, k: str) -> str | None:
+    return _capped(percent(method.pooled(lambda s: s["pass_at"][k])), "all", method)
 
 
 def _over_seeds(method: Method, key: str) -> str | None:
@@ -121,7 +148,10 @@ def _differences(methods: Sequence[Method], figures: dict[str, str]) -> Iterator
     if len(methods) > MAX_ALL_PAIRS:
         pairs, note = pairs[: len(methods) - 1], note + " Only the best method's pairs are shown."
     rows = [
-        [f"{a.label} minus {b.label}", *(_points(_difference(a, b, key)) for key in figures)]
+        [
+            f"{a.label} minus {b.label}",
+            *(_capped(_points(_difference(a, b, key)), key, a, b) for key in figures),
+        ]
         for a, b in pairs
     ]
     if rows:
@@ -153,6 +183,12 @@ def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[st
         clauses = [f"{word} {' and '.join(others)}" for word, others in verdicts.items()]
         yield solves + (f": {', and '.join(clauses)}." if clauses else ".")
     for method in methods:
+        if method.cannot_fit:
+            yield (
+                f"{method.label} has no room for the solver's trace on {method.cannot_fit:,} of "
+                f"{method.facts['count']:,} problems ({ceiling_text(method.ceiling('all'))}), "
+                "because of its budget or its model's context."
+            )
         if seen := max(result.summary["seen_in_training"] for result in method.results):
             yield (
                 f"{method.label} was trained on {seen:,} of these problems; see Runs for the rest."
@@ -310,7 +346,10 @@ def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[B
             method.label,
             _format(method.facts["format"]),
             method.facts["metric"],
-            method.facts["max_new_tokens"],
+            budget_text(method.facts),
+            _capped(f"{method.cannot_fit:,}", "all", method)
+            if method.cannot_fit is not None
+            else "unknown",
             percent(method.pooled(lambda summary: summary["cut_off"])),
             ", ".join(
                 sorted({r.summary.get("decoding", {}).get("engine", "-") for r in method.results})
@@ -330,6 +369,7 @@ def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[B
         "trace",
         "metric",
         "token budget",
+        "cannot fit",
         "cut off",
         "engine",
         "seeds",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from secot.evaluation.samples import figures_of
 from secot.evaluation.statistics import rate
@@ -69,6 +70,15 @@ class Method:
     def figure(self, name: str) -> Row:
         return self.pooled(lambda summary: summary["figures"][name])
 
+    def ceiling(self, figure: str) -> float:
+        """The share of a figure's problems, or of `all`, whose solver's trace had room."""
+        return fmean(r.summary.get("ceilings", {}).get(figure, 1) for r in self.results)
+
+    @property
+    def cannot_fit(self) -> int | None:
+        counts: list[Any] = [result.summary.get("cannot_fit") for result in self.results]
+        return None if None in counts else max(counts)
+
 
 def comparisons(results: Sequence[Result]) -> list[list[Method]]:
     """Methods are compared only where they answered the very same problems."""
@@ -84,7 +94,7 @@ def _methods(results: Sequence[Result]) -> list[Method]:
         named[result.label or result.summary.get("method") or result.folder.name].append(result)
     methods = []
     for label, alike in named.items():
-        same_setup = len({str([r.summary[key] for key in _SETUP]) for r in alike}) == 1
+        same_setup = len({_setup(r.summary) for r in alike}) == 1
         are_seeds = all(r.label for r in alike) and len({r.seeds for r in alike}) == len(alike)
         if len(alike) == 1 or (are_seeds and same_setup):
             methods.append(Method(label, alike))
@@ -96,4 +106,7 @@ def _methods(results: Sequence[Result]) -> list[Method]:
     return methods
 
 
-_SETUP = ("metric", "max_new_tokens", "format", "training_range")
+def _setup(summary: Row) -> str:
+    """Seeds may have tokenizers of their own, so only the budget that was asked for must agree."""
+    asked = (summary.get("budget") or {}).get("asked", summary["max_new_tokens"])
+    return str([asked, *(summary[key] for key in ("metric", "format", "training_range"))])

@@ -9,6 +9,8 @@
 A step's settings are the study's section for it, then the task's, the model's and the method's.
 """
 
+import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +19,8 @@ from pydantic import Field, StringConstraints
 from secot.errors import UserError
 from secot.files import Row
 from secot.settings import Settings, merge, read_config
+from secot.study.smoke import SMOKE
+from secot.training.costs import Sharding
 
 Kind = Literal["data", "sft", "grpo", "eval", "probe", "report"]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .+@=,-]{0,79}$")]
@@ -60,18 +64,51 @@ class Method(Sections):
 class Resources(Settings):
     account: str | None = None
     partition: str | None = None
-    time: str = "04:00:00"
+    time: str = Field(
+        default="04:00:00", pattern=r"^((\d+-)?\d+(:\d+){0,2}|(?i:infinite|unlimited))$"
+    )
     nodes: int = Field(default=1, ge=1)
     gpus: int = Field(default=0, ge=0)
     """Per node. Training runs one process on each."""
+    gpu_gib: float = Field(default=80, gt=0)
+    """Of one card. Only the dry run's prices use it."""
     cpus: int | None = Field(default=None, ge=1)
     memory: str | None = None
     accelerate: str = "configs/accelerate/ddp.yaml"
     """How several training processes work together."""
-    warning_seconds: int = Field(default=300, ge=1)
-    """How long before its time limit a job saves and requeues."""
+    warning_seconds: int | None = Field(default=None, ge=1, le=65535)
+    """How long before its time limit a job saves and requeues (default: by the model's size)."""
     sbatch: list[str] = Field(default=[])
     """More arguments for sbatch, such as --qos=long."""
+
+    @property
+    def processes(self) -> int:
+        """Of a training step."""
+        return self.nodes * max(self.gpus, 1)
+
+    @property
+    def sharding(self) -> Sharding:
+        config = read_config(self.accelerate) if self.processes > 1 else {}
+        if config.get("distributed_type") == "DEEPSPEED":
+            stage = (config.get("deepspeed_config") or {}).get("zero_stage")
+            return "zero3" if stage == 3 else "zero2"
+        return "fsdp2" if config.get("distributed_type") == "FSDP" else "ddp"
+
+    @property
+    def seconds(self) -> float:
+        """The time limit. Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S, and 0 as none."""
+        if self.time.isalpha():
+            return math.inf
+        days, _, clock = self.time.rpartition("-")
+        parts = [int(part) for part in clock.split(":")]
+        units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+        return 86400 * int(days or 0) + seconds or math.inf
+
+    @property
+    def memory_bytes(self) -> float | None:
+        match = re.fullmatch(r"(\d+)([KMGT]?)B?", (self.memory or "").upper())
+        return match and int(match[1]) * 1024 ** " KMGT".index(match[2] or "M")
 
 
 class Design(Sections):
@@ -84,6 +121,8 @@ class Design(Sections):
     """Steps that run side by side without Slurm."""
     cluster: dict[str, Any] = Field(default={})
     """Resources. A key such as `sft` holds those that differ for that kind of step."""
+    smoke: bool = False
+    """Set by `--scale smoke`."""
 
     def resources(self, kind: Kind, needs_model: bool) -> Resources:
         kinds = (*Sections.model_fields, "report")
@@ -94,19 +133,29 @@ class Design(Sections):
         own = self.cluster.get(kind, {})
         if not isinstance(own, dict):
             raise UserError(f"cluster.{kind} must hold settings such as `time`")
-        return Resources.of(shared | own, "cluster")
+        resources = Resources.of(shared | own, "cluster")
+        if self.smoke and resources.seconds > 3600:  # A short job leaves the queue sooner.
+            return resources.model_copy(update={"time": "01:00:00"})
+        return resources
 
 
 def read_design(file: Path, scale: str | None, changes: Row) -> Design:
-    """A scale is laid over the file, and `changes` over that. Null removes an entry."""
+    """Scales are laid over the file in turn, and then `changes`. Null removes an entry."""
     values = read_config(file)
     scales = values.pop("scales", {})
     if not isinstance(scales, dict) or not all(isinstance(s, dict) for s in scales.values()):
         raise UserError(f"{file}: each entry of scales must hold settings")
-    if scale and scale not in scales:
-        raise UserError(f"{file} has no scale {scale!r}; it has {', '.join(scales) or 'none'}")
-    values = merge(_by_name(values), _by_name(scales[scale] if scale else {}), _by_name(changes))
-    return Design.of(_without_nulls(values), str(file))
+    scales[SMOKE] = {**scales.get(SMOKE, {}), "smoke": True}
+    names = [name.strip() for name in scale.split(",")] if scale else []
+    if unknown := [name for name in names if name not in scales]:
+        raise UserError(f"{file} has no scale {unknown[0]!r}; it has {', '.join(scales)}")
+    layers = (values, *(scales[name] for name in names), changes)
+    design = Design.of(_without_nulls(merge(*map(_by_name, layers))), str(file))
+    if not design.smoke:
+        return design
+    return design.model_copy(
+        update={"seeds": design.seeds[:1], "title": f"Smoke test: {design.title}"}
+    )
 
 
 def _by_name(values: Row) -> Row:

@@ -10,6 +10,7 @@ from joblib import cpu_count
 
 from secot.errors import UserError
 from secot.progress import progress
+from secot.stopping import STOP_AT_STEP
 from secot.study.steps import Step
 
 
@@ -21,6 +22,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
     # Training takes longest, so it starts as early as it can.
     waiting = sorted(steps, key=lambda step: step.kind in ("eval", "probe"))
     undone, failed = set(steps), list[str]()
+    to_stop = {step for step in steps if step.tries_resume}
     running: dict[Step, tuple[subprocess.Popen[bytes], float]] = {}
     try:
         with progress("study", len(steps), unit=" steps") as bar:
@@ -29,12 +31,18 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                     # A step can outlive the study that started it; then we wait for it.
                     if len(running) < jobs and step.state != "running":
                         waiting.remove(step)
-                        running[step] = _start(step, environment), time.monotonic()
+                        stop = {STOP_AT_STEP: "1"} if step in to_stop else {}
+                        resumes = step.tries_resume and not stop
+                        running[step] = _start(step, environment | stop, resumes), time.monotonic()
                 time.sleep(0.1)
                 for step, (process, began) in list(running.items()):
                     if process.poll() is None:
                         continue
                     del running[step]
+                    if process.returncode and step in to_stop:
+                        to_stop.remove(step)
+                        waiting.insert(0, step)
+                        continue
                     if process.returncode:
                         failed.append(_failure(step, process.returncode))
                     else:
@@ -59,8 +67,8 @@ def _failure(step: Step, status: int) -> str:
     return f"{step.link} failed: {cause.removeprefix('secot: ')} (see {log})"
 
 
-def _start(step: Step, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    with step.file("log").open("wb") as log:
+def _start(step: Step, environment: dict[str, str], keep_log: bool) -> "subprocess.Popen[bytes]":
+    with step.file("log").open("ab" if keep_log else "wb") as log:
         return subprocess.Popen(
             step.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
         )

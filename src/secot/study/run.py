@@ -1,17 +1,16 @@
 """`secot study` and `secot demo`: many runs and their report, resumable."""
 
 import os
-import shlex
 import signal
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from secot.errors import UserError
+from secot.errors import UserError, require
 from secot.files import Row, atomic
 from secot.models.records import config_file
 from secot.models.tiny import TINY
@@ -21,6 +20,8 @@ from secot.settings import Settings, merge, read_config
 from secot.study import slurm
 from secot.study.design import read_design
 from secot.study.local import run_here
+from secot.study.preview import preview, print_preview
+from secot.study.pricing import Pricer
 from secot.study.steps import SHELVES, Plan, Step, plan_study
 
 
@@ -32,7 +33,7 @@ class StudySettings(Settings):
     out: Path | None = None
     """The folder to write (default: runs/ and the file's name)."""
     scale: str | None = None
-    """One of the file's scales, such as small."""
+    """One of the file's scales, such as small; smoke, which every study has; or both: gpu,smoke."""
     changes: dict[str, Any] = Field(default={}, alias="set")
     """Changes to the file, as in --set.eval.engine vllm."""
     cluster: Path | None = None
@@ -40,11 +41,19 @@ class StudySettings(Settings):
     slurm: bool = False
     """Submit the steps as dependent jobs."""
     dry_run: bool = False
-    """Check every step's settings, and show what would run."""
+    """Check every step's settings and model, and show what would run and what it would cost."""
+    as_json: bool = Field(default=False, alias="json")
+    """Print the dry run as JSON."""
     status: bool = False
     """Show how far each step is."""
 
     positional = "file"
+
+    @model_validator(mode="after")
+    def _json_is_for_dry_runs(self) -> Self:
+        if self.as_json and (self.status or not self.dry_run):
+            raise ValueError("json goes with --dry-run alone")
+        return self
 
 
 class DemoSettings(Settings):
@@ -73,7 +82,7 @@ def run_study(settings: StudySettings) -> Path:
     """Run or submit the steps that are not complete, and return the folder of the study."""
     cluster = {"cluster": read_config(settings.cluster)} if settings.cluster else {}
     design = read_design(settings.file, settings.scale, merge(cluster, settings.changes))
-    name = "-".join(filter(None, [settings.file.stem, settings.scale]))
+    name = "-".join(filter(None, [settings.file.stem, *(settings.scale or "").split(",")]))
     out = settings.out or Path("runs", name)
     plan = plan_study(design, out)
     if settings.status:
@@ -81,15 +90,21 @@ def run_study(settings: StudySettings) -> Path:
         return out
     undone = [step for step in plan.steps.values() if step.state != "complete"]
     _check(undone, settings)
+    pricer = Pricer(list(plan.steps.values()))
     if settings.dry_run:
-        _print_dry_run(plan, undone, settings.slurm)
+        prices = {step: pricer.price(step) for step in undone}
+        print_preview(preview(plan, prices, settings.slurm), settings.as_json)
         return out
+    warnings = {
+        step: slurm.warning_seconds(step, pricer.price(step).stop_seconds if step.trains else 0)
+        for step in (undone if settings.slurm else ())
+    }
     with exclusive(out, "study"):
         run = begin_run(out, "study", design, {})
         run.note(results=[[label, f"steps/{step.folder.name}"] for label, step in plan.results])
         _lay_out(plan, undone)
         if settings.slurm and undone:
-            slurm.submit(undone)
+            slurm.submit(warnings)
             run.note(status="submitted")
             return out
         if threading.current_thread() is threading.main_thread():
@@ -107,16 +122,14 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
         own = step.settings()
         try:
             if step.trains:
-                own.check_trainer_options()
+                resources = step.resources
+                own.check_trainer_options(resources.processes, resources.sharding != "ddp")
+                if own.trainer_value("use_vllm") and not settings.dry_run:
+                    require("vllm", "vllm")
             for key in ("model", "model_name_or_path", "proposer"):
                 model = getattr(own, key, None)
                 ours = model and any(Path(model).is_relative_to(s.folder) for s in step.needs)
-                if (
-                    model
-                    and not ours
-                    and (model, step.kind) != (TINY, "sft")
-                    and not settings.dry_run
-                ):
+                if model and not ours and (model, step.kind) != (TINY, "sft"):
                     config_file(model)
             if step.resources.nodes > 1 and not (settings.slurm or settings.dry_run):
                 raise UserError("several nodes need --slurm")
@@ -148,11 +161,3 @@ def _print_status(plan: Plan, with_slurm: bool) -> None:
         state = f"{job[1]} (job {job[0]})" if job else step.state
         log = f"  {step.file('log')}" if state != "complete" and step.file("log").exists() else ""
         print(f"{state:20} {step.link}{log}")
-
-
-def _print_dry_run(plan: Plan, undone: Sequence[Step], with_slurm: bool) -> None:
-    for step in undone:
-        command = slurm.sbatch_command(step, []) if with_slurm else step.command()
-        after = f", after {len(step.needs)} step(s)" if step.needs else ""
-        print(f"{step.link}{after}\n    {shlex.join(command)}")
-    print(f"{len(undone)} of {len(plan.steps)} steps would run")

@@ -1,26 +1,30 @@
-"""A study's steps as dependent Slurm jobs, which save on the warning signal and requeue."""
+"""A study's steps as dependent Slurm jobs, which stop before their time limit and requeue."""
 
+import math
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from secot.errors import UserError
 from secot.files import atomic, stable_hash
+from secot.stopping import STOP_AT_STEP
 from secot.study.steps import Step
 
 _RANK, _HOST, _PORT = "@rank@", "@host@", "@port@"
+_LEAST_WARNING_SECONDS = 300
+_REQUEUE_SECONDS = 45
 _SCRIPT = """\
 #!/bin/bash
 export SECOT_STOP_FILE={stop_file}
 rm -f "$SECOT_STOP_FILE"
-# A trainer sees the file, saves and ends. Other steps save as they go, and are simply ended.
-trap 'touch "$SECOT_STOP_FILE"; {on_warning}' USR1
+# On the warning, the step sees the file, saves and ends. If it cannot do so in time, it is
+# requeued all the same, and goes on from its last save.
+trap 'touch "$SECOT_STOP_FILE"; deadline=$((SECONDS + {grace}))' USR1
 {prologue}{command} &
 step=$!
-while kill -0 $step 2>/dev/null; do wait $step; done
-wait $step
-status=$?
+while kill -0 $step 2>/dev/null && ((SECONDS < ${{deadline:-SECONDS + 1}})); do sleep 0.2; done
+if kill -0 $step 2>/dev/null; then status=75; else wait $step; status=$?; fi
 if [[ $status != 0 && -e $SECOT_STOP_FILE && ${{SLURM_RESTART_COUNT:-0}} -lt 50 ]]; then
     scontrol requeue "$SLURM_JOB_ID" && sleep 60
 fi
@@ -32,17 +36,38 @@ export port=$((20000 + SLURM_JOB_ID % 10000))
 """
 
 
-def job_script(step: Step) -> str:
+def warning_seconds(step: Step, stop_seconds: float) -> int:
+    """How long before its limit a job is warned: twice the estimated time to stop and save."""
+    given, limit = step.resources.warning_seconds, step.resources.seconds
+    needed = max(_LEAST_WARNING_SECONDS, math.ceil(2 * stop_seconds) + _REQUEUE_SECONDS)
+    if given is None and stop_seconds + _REQUEUE_SECONDS <= limit / 2:
+        return int(min(needed, limit / 2))
+    # Slurm may warn a minute early, and a job that is warned at once gets nowhere.
+    if given is None or given + 60 >= limit:
+        raise UserError(
+            f"{step.link}: it takes about {given or needed} seconds to stop and save, which leaves "
+            f"too little of the time limit {step.resources.time}; raise cluster.time"
+        )
+    return given
+
+
+def job_script(step: Step, warning: int) -> str:
     variables = {_RANK: '"$SLURM_NODEID"', _HOST: '"$host"', _PORT: '"$port"'}
     options = ["--main_process_port", _PORT]
     several = step.trains and step.resources.nodes > 1
     options += ["--machine_rank", _RANK, "--main_process_ip", _HOST] if several else []
     command = " ".join(variables.get(word) or shlex.quote(word) for word in step.command(*options))
     if several:
-        command = f"srun --ntasks-per-node=1 --kill-on-bad-exit bash -c {shlex.quote(command)}"
+        # In Slurm 22.05, srun does not take the job's CPUs per task, and would get one.
+        cpus = f"--cpus-per-task={step.resources.cpus} " if step.resources.cpus else ""
+        command = (
+            f"srun --ntasks-per-node=1 {cpus}--kill-on-bad-exit bash -c {shlex.quote(command)}"
+        )
+    if step.tries_resume:
+        command = f"{{ {STOP_AT_STEP}=1 {command} || {command}; }}"
     return _SCRIPT.format(
         stop_file=shlex.quote(str(step.file("stop"))),
-        on_warning=":" if step.trains else "kill $step",
+        grace=max(warning - _REQUEUE_SECONDS, warning // 2),
         prologue=_RENDEZVOUS if step.trains else "",
         command=command,
     )
@@ -52,13 +77,13 @@ def job_name(step: Step) -> str:
     return f"secot-{step.kind}-{stable_hash(step.folder):x}"
 
 
-def sbatch_command(step: Step, after: Sequence[str]) -> list[str]:
+def sbatch_command(step: Step, after: Sequence[str], warning: int) -> list[str]:
     wanted = step.resources
     options = {
         "job-name": job_name(step),
         "output": str(step.file("log")).replace("%", "%%"),
         "open-mode": "append",
-        "signal": f"B:USR1@{wanted.warning_seconds}",
+        "signal": f"B:USR1@{warning}",
         "dependency": after and ":".join(["afterok", *after]),
         "kill-on-invalid-dep": "yes",
         "account": wanted.account,
@@ -90,12 +115,15 @@ def live_jobs() -> dict[str, tuple[str, str]]:
     return {job[-1]: (job[0], job[1].lower()) for job in jobs}
 
 
-def submit(steps: Sequence[Step]) -> None:
-    """Submit what is neither queued nor running, and again whatever waits for such a step."""
+def submit(warnings: Mapping[Step, int]) -> None:
+    """Submit what is neither queued nor running, and again whatever waits for such a step.
+
+    `warnings` has each step, after those that it needs, with its `warning_seconds`.
+    """
     live = live_jobs()
     ids: dict[Step, str] = {}
     fresh: set[Step] = set()
-    for step in steps:
+    for step, warning in warnings.items():
         job, state = live.get(job_name(step), ("", "completing"))
         if state != "completing" and fresh.isdisjoint(step.needs):
             ids[step] = job
@@ -105,8 +133,8 @@ def submit(steps: Sequence[Step]) -> None:
         if state == "pending":
             _slurm("scancel", job)
         with atomic(step.file("sbatch")) as file:
-            file.write(job_script(step))
+            file.write(job_script(step, warning))
         after = [ids[need] for need in step.needs if need in ids]
-        ids[step] = _slurm(*sbatch_command(step, after)).partition(";")[0]
+        ids[step] = _slurm(*sbatch_command(step, after, warning)).partition(";")[0]
         fresh.add(step)
         print(f"job {ids[step]}: {step.link}")

@@ -4,6 +4,7 @@ A changed setting therefore gives new folders to just the steps that it affects.
 run once, and earlier results are never touched.
 """
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from secot.reach.probe import ProbeSettings
 from secot.reporting.page import ReportSettings
 from secot.runs import RunSettings, is_busy, read_versioned
 from secot.settings import find_config, merge, read_config
+from secot.study import smoke
 from secot.study.design import BASE, Design, Kind, Method, Resources, Sections
 from secot.tasks import load_task, source_hashes
 from secot.training.grpo import GrpoSettings
@@ -47,6 +49,8 @@ class Step:
     values: Row
     needs: Sequence["Step"]
     resources: Resources
+    tries_resume: bool = False
+    """It is stopped after its first training step, and started again."""
 
     @property
     def trains(self) -> bool:
@@ -69,13 +73,13 @@ class Step:
 
     def command(self, *launcher_options: str) -> list[str]:
         own = ["-m", "secot", self.kind, "--config", str(self.file("yaml"))]
-        nodes, each = self.resources.nodes, max(self.resources.gpus, 1)
-        if not self.trains or nodes * each == 1:
+        nodes, processes = self.resources.nodes, self.resources.processes
+        if not self.trains or processes == 1:
             return [sys.executable, *own]
         return [
             *(sys.executable, "-m", "accelerate.commands.launch"),
             *("--config_file", str(find_config(self.resources.accelerate).resolve())),
-            *("--num_machines", str(nodes), "--num_processes", str(nodes * each)),
+            *("--num_machines", str(nodes), "--num_processes", str(processes)),
             *launcher_options,
             *own,
         ]
@@ -104,10 +108,11 @@ class Plan:
             inputs = self._inputs(values) if kind != "report" else [s.folder.name for s in needs]
         except UserError as error:
             raise UserError(f"{link}: {error}") from None
-        processes = resources.nodes * max(resources.gpus, 1) if target == "output_dir" else 1
+        processes = resources.processes if target == "output_dir" else 1
         mark = stable_hash(settings.decisive(with_defaults=False), inputs, processes)
         folder = self.out / "steps" / f"{kind}-{mark:016x}"
         step = Step(kind, link, folder, {**values, target: str(folder)}, needs, resources)
+        step.tries_resume = self.design.smoke and step.trains
         self.links[link] = self.steps.setdefault(folder, step)
         return self.links[link]
 
@@ -149,7 +154,25 @@ class _Cell:
         seed = [f"seed{self.seed}"] * (len(design.seeds) > 1)
         return "_".join([*task, self.label(method), *more, *seed]).replace(" ", "_")
 
-    def values(self, kind: str, method: Method) -> Row:
+    def values(self, kind: str, method: Method, test: Row | None = None) -> Row:
+        values = merge(self._merged(kind, method), test or {})
+        if not self.plan.design.smoke:
+            return values
+        return smoke.capped(kind, values, self._grpo_problems(method))
+
+    def _grpo_problems(self, method: Method) -> int | None:
+        """How many problems one batch of the method's rollouts takes."""
+        if method.grpo is None:
+            return None
+        paths = {"model_name_or_path": "", "output_dir": ""}
+        settings = GrpoSettings.of(self._merged("grpo", method) | paths, "grpo")
+        processes = self.plan.design.resources("grpo", True).processes
+        batches, value = settings.batches(processes), settings.trainer_value
+        micro_batches = value("steps_per_generation") or batches.accumulation
+        rollouts = value("generation_batch_size") or batches.per_device * processes * micro_batches
+        return math.ceil(rollouts / value("num_generations"))
+
+    def _merged(self, kind: str, method: Method) -> Row:
         design = self.plan.design
         task = design.tasks[self.task]
         layers: list[Sections] = [design, task, design.models[self.model], method]
@@ -199,8 +222,9 @@ class _Cell:
     def evaluations(self, name: str, method: Method) -> Iterator[tuple[str, Step]]:
         model, needs = self.checkpoint(name)
         tests = self.plan.design.tasks[self.task].tests or {"": {}}
-        for (test, own), step in product(tests.items(), [0, *method.at_steps] * method.evaluate):
-            values = merge(self.values("eval", method), own)
+        at_steps = [smoke.STEPS] if method.at_steps and self.plan.design.smoke else method.at_steps
+        for (test, own), step in product(tests.items(), [0, *at_steps] if method.evaluate else []):
+            values = self.values("eval", method, own)
             values["model"] = f"{model}/steps/{step}" if step else model
             link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
             label = self.label(name) + (f", step {step}" if step else "")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 from secot.errors import UserError
 from secot.files import Row, read_rows
 from secot.search.breadth_first import breadth_first
-from secot.search.tree import Branch, Space
+from secot.search.tree import Branch, Expansion, Space
 from secot.settings import Settings
 
 P = TypeVar("P")
@@ -128,6 +128,12 @@ class Task(ABC, Generic[P]):
         self, problem: P, row: int, direction: Direction, random: Random
     ) -> Sequence[Branch]:
         """Branches with no bearing on the problem, to be written before its training prompt."""
+        return []
+
+    def decoy_blocks(
+        self, problem: P, row: int, direction: Direction, random: Random
+    ) -> Sequence[Expansion]:
+        """More blocks for tree mode to train on. `random` starts as it did for the prompt."""
         return []
 
     def augmentations(self) -> list[str]:

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
 from secot.errors import UserError
-from secot.files import Row, file_hash, read_rows
-from secot.models.codec import Codec
+from secot.files import Row, file_hash, read_rows, stable_hash
+from secot.models.codec import Codec, Ids
 from secot.progress import progress
 from secot.runs import read_run, read_versioned
 from secot.tasks import content_key, load_task, parse_problem, read_problems, recorded_task
@@ -25,6 +26,8 @@ class Example(NamedTuple):
     problem: Any
     prompt: list[Message]
     completion: str
+    decoy_blocks: Sequence[Sequence[str]] = ()
+    """Each as its header and its body."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Corpus:
         for where, row in read_rows(self.folder / "train.jsonl"):
             problem = parse_problem(self.task, row.get("problem"), where)
             try:
-                yield Example(where, problem, row["prompt"], row["completion"][-1]["content"])
+                completion, decoys = row["completion"][-1]["content"], row.get("decoy_blocks", ())
+                yield Example(where, problem, row["prompt"], completion, decoys)
             except (KeyError, IndexError, TypeError):
                 raise UserError(f"{where}: expected prompt and completion messages") from None
 
@@ -102,6 +106,14 @@ class Encoded(NamedTuple):
         return len(self.prompt) - 1 + sum(len(ids) for ids, _ in self.branches)
 
 
+def some_blocks(row: Encoded, most: int, random: Random) -> Encoded:
+    """The root, the block that finds the goal, and a random choice of those between."""
+    if len(row.branches) <= most:
+        return row
+    root, *between, last = row.branches
+    return Encoded(row.prompt, [root, *random.sample(between, most - 2), last])
+
+
 def encode(codec: Codec, examples: Sequence[Example], in_blocks: bool) -> Iterator[Encoded]:
     prompts = codec.encode_all([codec.prompt_text(example.prompt) for example in examples])
     if not in_blocks:
@@ -110,8 +122,12 @@ def encode(codec: Codec, examples: Sequence[Example], in_blocks: bool) -> Iterat
             yield Encoded(prompt, [((*ids, codec.terminator), 0)])
         return
     for prompt, example in zip(prompts, examples, strict=True):
-        blocks = [map(codec.encode_short, pair) for pair in split_blocks(example.completion)]
-        yield Encoded(prompt, [(header + body, len(header)) for header, body in blocks])
+        yield Encoded(prompt, _encode_blocks(codec, split_blocks(example.completion)))
+
+
+def _encode_blocks(codec: Codec, blocks: Sequence[Sequence[str]]) -> list[tuple[Ids, int]]:
+    pairs = (map(codec.encode_short, block) for block in blocks)
+    return [(header + body, len(header)) for header, body in pairs]
 
 
 @dataclass
@@ -120,13 +136,24 @@ class Census:
 
     coverage: Coverage
     tokens: list[int] = field(default_factory=list)
+    prompt_tokens: int = 0
     longest: int = 0
+    longest_reply: int = 0
+    longest_block: int = 0
+    heaviest: Encoded | None = None
+    """The kept row that takes the most memory."""
     too_long: Counter[str] = field(default_factory=Counter)
     """Rows over the limit, by the problem's size."""
     first_too_long: str = ""
 
 
-def tokenize(corpus: Corpus, codec: Codec, limit: int, file: IO[bytes] | None = None) -> Census:
+def tokenize(
+    corpus: Corpus,
+    codec: Codec,
+    limit: int,
+    file: IO[bytes] | None = None,
+    max_blocks: int | None = None,
+) -> Census:
     """A row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
     census, task = Census(Coverage(corpus.task)), corpus.task
     examples = corpus.examples()
@@ -135,6 +162,13 @@ def tokenize(corpus: Corpus, codec: Codec, limit: int, file: IO[bytes] | None = 
             for example, row in zip(
                 batch, encode(codec, batch, corpus.form.in_blocks), strict=True
             ):
+                written = [len(ids) - given for ids, given in row.branches]
+                census.longest_reply = max(census.longest_reply, sum(written))
+                census.longest_block = max(census.longest_block, *written)
+                if max_blocks:
+                    row = some_blocks(row, max_blocks, Random(stable_hash(row.prompt)))
+                decoys = _encode_blocks(codec, example.decoy_blocks)
+                row = Encoded(row.prompt, [*row.branches, *decoys])
                 census.longest = max(census.longest, row.length)
                 if row.length > limit:
                     size = task.features(example.problem)
@@ -145,6 +179,9 @@ def tokenize(corpus: Corpus, codec: Codec, limit: int, file: IO[bytes] | None = 
                     continue
                 census.coverage.add(example.problem)
                 census.tokens.append(row.tokens)
+                census.prompt_tokens += len(row.prompt)
+                if not census.heaviest or row.tokens > census.heaviest.tokens:
+                    census.heaviest = row
                 if file:
                     shape = [n for ids, given in row.branches for n in (len(ids), given)]
                     ids = [token for branch, _ in row.branches for token in branch]

@@ -1,14 +1,15 @@
 """`secot grpo`: GRPO with the task's checker as the reward, and guidance where nothing succeeds."""
 
-import importlib.util
+import time
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from secot.data.splits import check_count, side_of, split_problems
-from secot.errors import UserError, require
+from secot.errors import UserError, one_line, require
 from secot.files import Row, file_hash, read_rows
+from secot.models.engine import vllm_suits
 from secot.models.records import model_hash, read_record
 from secot.reach.guidance import Place
 from secot.reach.plan import PLAN
@@ -62,7 +63,8 @@ class GrpoSettings(TrainingSettings):
     """More arguments for colocated vLLM."""
 
     incidental = TrainingSettings.incidental | {
-        *("dataset_name", "plan", "vllm_server_base_url", "vllm_server_port", "no_signal_steps")
+        *("dataset_name", "plan", "vllm_server_base_url", "vllm_server_port", "no_signal_steps"),
+        *("vllm_server_timeout", "vllm_gpu_memory_utilization", "vllm_enable_sleep_mode"),
     }
     config_class = "trl:GRPOConfig"
     trainer_defaults = TRAINER_DEFAULTS
@@ -81,16 +83,66 @@ class GrpoSettings(TrainingSettings):
             raise ValueError("a plan holds its own problems, so leave out dataset_name")
         return self
 
-    def config(self) -> Any:
-        import torch
+    @property
+    def searches_for_hard_problems(self) -> bool:
+        return not self.plan and (self.guidance != "none" or self.only_hard)
 
-        suits_vllm = torch.cuda.is_available() and bool(importlib.util.find_spec("vllm"))
-        config = self.trainer_config(use_vllm=suits_vllm)
+    def trainer_config(self, **defaults: Any) -> Any:
+        on_vllm = not self.trainer_value("use_cpu") and vllm_suits()
+        config = super().trainer_config(use_vllm=on_vllm, **defaults)
         if config.temperature <= 0:
             raise UserError("temperature must be above 0, or a group's rollouts are all alike")
+        return config
+
+    def config(self) -> Any:
+        config = self.trainer_config()
         if config.use_vllm:
             require("vllm", "vllm")
         return config
+
+    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
+        if processes % (group := self.trainer_value("vllm_tensor_parallel_size") or 1):
+            raise UserError(f"vllm_tensor_parallel_size {group} must divide the {processes} GPUs")
+        super().check_trainer_options(processes, sharded)
+
+
+def rollout_length(settings: GrpoSettings, longest_prompt: int) -> int:
+    """The most tokens in a prompt with its rollout. The model's context caps it."""
+    from secot.models.attention import supported_config
+
+    shape = supported_config(settings.model_name_or_path, settings.trust_remote_code)
+    context = shape.max_position_embeddings
+    if longest_prompt >= context:
+        raise UserError(f"a prompt has {longest_prompt:,} tokens; the context holds {context:,}")
+    needed = min(longest_prompt + settings.trainer_value("max_completion_length"), context)
+    if (given := settings.trainer_value("vllm_max_model_length")) and given < needed:
+        raise UserError(
+            f"vllm_max_model_length is {given:,}, which would cut rollouts short: a prompt and "
+            f"max_completion_length take {needed:,}. Leave it out, or lower max_completion_length"
+        )
+    return needed
+
+
+def require_rollout_server(settings: GrpoSettings, config: Any) -> None:
+    """At once, unless the user says how long a server that is still starting may take."""
+    if not (config.use_vllm and config.vllm_mode == "server"):
+        return
+    import httpx
+
+    default = f"http://{config.vllm_server_host}:{config.vllm_server_port}"
+    url = (config.vllm_server_base_url or default).rstrip("/")
+    deadline = time.monotonic() + settings.trainer_value("vllm_server_timeout", 0)
+    while True:
+        try:
+            httpx.get(f"{url}/health", timeout=10, trust_env=False).raise_for_status()
+            return
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if time.monotonic() >= deadline:
+                raise UserError(
+                    f"no rollout server answers at {url} ({one_line(error):.80}); start "
+                    "`vllm serve` there, or give --vllm_server_timeout to wait for it"
+                ) from None
+            time.sleep(1)
 
 
 class Problems:
@@ -125,6 +177,11 @@ class Problems:
         hashes |= {"plan": file_hash(self.plan)} if self.plan else {}
         return {"model": model_hash(self.settings.model_name_or_path), **hashes}
 
+    def require(self, found: int, per_step: int) -> None:
+        if found < per_step:
+            kind = "hard problems" if self.settings.only_hard else "problems"
+            raise UserError(f"one step needs {per_step} {kind}, and there are only {found}")
+
     def _split(self, split: str, count: int | None) -> list[Any]:
         if self.corpus:
             return list(self.corpus.problems(split))[:count]
@@ -155,14 +212,14 @@ class Problems:
 def train_grpo(settings: GrpoSettings) -> Path:
     """Train, and return the folder of the exported checkpoint."""
     problems = Problems(settings)
-    from secot.training import grpo_trainer
-    from secot.training.job import run_job
+    from secot.training import grpo_start, grpo_trainer
+    from secot.training.job import Method, run_job
 
-    return run_job(
+    method = Method(
         "grpo",
-        settings,
-        settings.config,
         problems.hashes,
-        lambda config: grpo_trainer.prepare(problems, config),
-        lambda config: grpo_trainer.build(problems, config),
+        prepare=lambda config: grpo_start.prepare(problems, config),
+        build=lambda config: grpo_trainer.build(problems, config),
+        preflight=lambda config: require_rollout_server(settings, config),
     )
+    return run_job(method, settings)

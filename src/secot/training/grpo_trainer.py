@@ -1,9 +1,12 @@
-"""TRL's GRPOTrainer, on our prompts, our reward and our packed rows."""
+"""TRL's GRPOTrainer, on our prompts, our reward and our packed rows.
 
-import sys
+It also loads the reference model as we load the policy, seeds the rollouts, and saves a batch of
+rollouts that later steps still need.
+"""
+
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -11,88 +14,30 @@ import torch
 from datasets import Dataset
 from transformers import set_seed
 from trl import GRPOTrainer
+from trl.trainer import grpo_trainer as stock
 
-from secot.decoding.driver import drive
 from secot.errors import UserError
-from secot.files import Journal, Row, load_rows, stable_hash, write_rows
+from secot.files import load_rows, read_json, stable_hash
 from secot.models.attention import load_model
 from secot.models.codec import Codec, Ids
-from secot.models.engine import EngineSettings, Request
+from secot.models.engine import Request
 from secot.models.packing import Continuation, Family, Packing
 from secot.models.transformers_engine import TransformersEngine
-from secot.models.vllm_engine import vllm_defaults
+from secot.models.vllm_engine import shut_down, vllm_defaults
 from secot.reach.guidance import Guide
-from secot.reach.plan import PLAN, fallback_steps, find_guidance, plan_row
-from secot.training.corpus import Coverage
-from secot.training.grpo import GrpoSettings, Problems
-from secot.training.ranks import gathered
+from secot.reach.plan import PLAN
+from secot.training import ranks
+from secot.training.grpo import Problems
+from secot.training.resuming import ResumingTrainer
 from secot.training.saving import plain_name
-from secot.training.selection import record_coverage
-from secot.training.weights import repair_rows, save_start, trainable_model, whole_models
+from secot.training.sharding import compute_dtype, gathered, settle, shard_if_asked
+from secot.training.weights import trainable_model, whole_models
 
 _SIGNAL = "had-signal"
 """A file that tells a resumed run that some group's rewards have differed."""
 
 
-def prepare(problems: Problems, config: Any) -> Row:
-    settings, task = problems.settings, problems.task
-    codec = Codec.load(settings.model_name_or_path, settings.trust_remote_code)
-    model = load_model(settings.model_name_or_path, "auto", settings.trust_remote_code)
-    repaired = [] if problems.base else repair_rows(model, codec, len(codec.tokenizer))
-    save_start(settings.work / "start", model, codec, repaired)
-    pairs = problems.training()
-    guides = [Guide(task, problem, problems.form, codec) for problem, _ in pairs]
-    plans = [row or plan_row(True, 0) for _, row in pairs]
-    if not problems.plan and (settings.guidance != "none" or settings.only_hard):
-        plans = _search_plans(settings, config, guides)
-    rows, coverage = [], Coverage(task)
-    for guide, plan in zip(guides, plans, strict=True):
-        if not plan["in_reach"] and not plan.get("guidance_steps"):
-            plan = plan_row(
-                False, fallback_steps(len(guide.steps), stable_hash(guide.prompt)), False
-            )
-        if not (settings.only_hard and plan["in_reach"]):
-            coverage.add(guide.problem)
-            rows.append({**plan, "problem": task.dump(guide.problem)})
-    groups = config.generation_batch_size // config.num_generations
-    if len(rows) < groups:
-        kind = "hard problems" if settings.only_hard else "problems"
-        raise UserError(f"one step needs {groups} {kind}, and there are only {len(rows)}")
-    write_rows(settings.work / PLAN, rows)
-    hard = sum(not row["in_reach"] for row in rows)
-    searched = problems.plan or settings.guidance != "none" or settings.only_hard
-    if searched:
-        print(f"{hard:,} of {len(pairs):,} problems are hard", file=sys.stderr)
-    return {
-        "method": settings.name or {"none": "grpo"}.get(settings.guidance, settings.guidance),
-        "task": problems.name,
-        "task_options": task.options.model_dump(mode="json"),
-        **{key: problems.base.get(key) for key in ("format", "proposed", "from_scratch")},
-        "augmentations": problems.base.get("augmentations", []),
-        **record_coverage(settings, coverage, problems.validation()),
-        "examples": len(rows),
-        "hard_problems": hard if searched else None,
-    }
-
-
-def _search_plans(settings: GrpoSettings, config: Any, guides: Sequence[Guide]) -> list[Row]:
-    options = EngineSettings(trust_remote_code=settings.trust_remote_code)
-    engine = TransformersEngine.load(str(settings.work / "start"), options)
-    budget, place = config.max_completion_length, settings.guidance_place
-
-    def work(chunk: Sequence[Guide]) -> list[Row]:
-        searches = []
-        for guide in chunk:
-            seed = stable_hash(settings.seed, guide.prompt)
-            request = Request((), (), budget, guide.codec.stop_ids, config.temperature, seed)
-            tries = settings.hard_rollouts, config.num_generations
-            searches.append(find_guidance(guide, place, request, *tries))
-        return [row for row, _ in drive(engine, searches)]
-
-    return Journal(settings.work / "search.jsonl").complete(guides, work, 64, "hard problems")
-
-
-class GuidedGrpoTrainer(GRPOTrainer):
+class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     """A row's `prompt` is only a key, "problem guided"; the ids are made when they are needed."""
 
     def __init__(self, problems: Problems, config: Any) -> None:
@@ -108,13 +53,22 @@ class GuidedGrpoTrainer(GRPOTrainer):
             for number, plan in enumerate(self.plans)
             for guided in ([0] if plan["in_reach"] else copies)
         ]
-        super().__init__(
-            model=trainable_model(start, self.settings),
-            reward_funcs=self.correct,
-            args=config,
-            train_dataset=Dataset.from_dict({"prompt": keys}),
-            processing_class=self.codec.tokenizer,
-        )
+        # Under FSDP, TRL would load the reference model in float32, and spread it over all the
+        # GPUs that each rank can see.
+        with patch.object(stock, "create_model_from_path", self._reference_model):
+            super().__init__(
+                model=trainable_model(start, self.settings),
+                reward_funcs=self.correct,
+                args=config,
+                train_dataset=Dataset.from_dict({"prompt": keys}),
+                processing_class=self.codec.tokenizer,
+            )
+        settle(self, self.settings.keeps_frozen_narrow)
+
+    def _reference_model(self, path: str, **_: Any) -> Any:
+        model = load_model(path, compute_dtype(self.args), self.settings.trust_remote_code)
+        shard_if_asked(self, model.requires_grad_(False))
+        return model
 
     def _guide(self, number: int) -> Guide:
         task = self.problems.task
@@ -149,15 +103,24 @@ class GuidedGrpoTrainer(GRPOTrainer):
         ]
 
     def _generate_single_turn(self, prompt_ids: Any, images: Any, num_generations: int) -> Any:
-        rank = self.accelerator.process_index
-        if self.use_vllm:
-            # TRL seeds vLLM by rank alone. This seed also depends on the user's, and on the step.
-            seed = stable_hash(self.args.seed, self._step, rank)
-            set_seed(seed % 2**32)
-            if self.vllm_mode == "server":
-                self.vllm_generation.generation_kwargs["seed"] = seed % 2**62
-            return super()._generate_single_turn(prompt_ids, images, num_generations)
+        generate = self._from_vllm if self.use_vllm else self._from_transformers
+        rollouts = generate(prompt_ids, images, num_generations)
+        ranks.wait()  # One rank's rollouts may take longer than a collective would wait.
+        return rollouts
+
+    def _from_vllm(self, prompt_ids: Any, images: Any, num_generations: int) -> Any:
+        # TRL seeds vLLM by rank alone. This seed also depends on the user's, and on the step.
+        # The ranks of one engine each sample for themselves, and must draw the same tokens.
+        engine = self.accelerator.process_index // self.vllm_tensor_parallel_size
+        seed = stable_hash(self.args.seed, self._step, engine)
+        set_seed(seed % 2**32)
+        if self.vllm_mode == "server":
+            self.vllm_generation.generation_kwargs["seed"] = seed % 2**62
+        return super()._generate_single_turn(prompt_ids, images, num_generations)
+
+    def _from_transformers(self, prompt_ids: Any, *_: Any) -> Any:
         # A rollout's seed is its place in the whole batch, so the number of ranks changes nothing.
+        rank = self.accelerator.process_index
         request = Request((), (), self.max_completion_length, self.codec.stop_ids, self.temperature)
         requests = [
             request._replace(prompt=tuple(ids), seed=stable_hash(self.args.seed, self._step, place))
@@ -184,7 +147,9 @@ class GuidedGrpoTrainer(GRPOTrainer):
     @cached_property
     def unsharded(self) -> Any:
         with whole_models():
-            return trainable_model(self.settings.work / "start", self.settings).to(self.args.device)
+            model = trainable_model(self.settings.work / "start", self.settings)
+        model.to(self.args.device)
+        return model if self.args.bf16 or self.settings.keeps_frozen_narrow else model.float()
 
     def _calculate_rewards(self, inputs: Any, prompts: list[str], *rest: Any) -> Any:
         rewards = super()._calculate_rewards(inputs, prompts, *rest)
@@ -237,8 +202,23 @@ class GuidedGrpoTrainer(GRPOTrainer):
         entropy = torch.cat(entropies).view(-1, logits_to_keep) if compute_entropy else None
         return torch.cat(logprobs).view(-1, logits_to_keep), entropy, None
 
-    def create_model_card(self, *args: Any, **options: Any) -> None:
-        """Checkpoints for resuming need none."""
+    def _rollouts_file(self, checkpoint: str | Path) -> Path:
+        return Path(checkpoint, f"rollouts-{self.accelerator.process_index}.pt")
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """Every rank calls this. Later steps may train on rollouts that older weights made."""
+        super()._save_rng_state(output_dir)
+        torch.save((self._step, self._buffered_inputs), self._rollouts_file(output_dir))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and (file := self._rollouts_file(checkpoint)).exists():
+            self._step, self._buffered_inputs = torch.load(file, map_location=self.args.device)
+
+    def release(self) -> None:
+        super().release()
+        if self.use_vllm and self.vllm_mode == "colocate":
+            shut_down(self.vllm_generation.llm)
 
 
 def _pack(ids: Any, mask: Any, width: int) -> tuple[Packing, Any]:
@@ -259,8 +239,13 @@ def build(problems: Problems, config: Any) -> GuidedGrpoTrainer:
     if not (config.use_vllm and config.vllm_mode == "colocate"):
         return GuidedGrpoTrainer(problems, config)
     arguments = vllm_defaults() | problems.settings.vllm_args
+    if config.vllm_max_model_length is None:
+        # vLLM would want room for one sequence of the whole context, such as 131,072 tokens.
+        record = read_json(problems.settings.work / "record.json")
+        config.vllm_max_model_length = record.get("longest_rollout")
     from trl.generation import vllm_generation
 
     # TRL passes no arguments through to its LLM, which would take the checkpoint's defaults.
-    with patch.object(vllm_generation, "LLM", partial(vllm_generation.LLM, **arguments)):
+    start = vllm_generation.LLM
+    with patch.object(vllm_generation, "LLM", lambda **own: start(**own | arguments)):
         return GuidedGrpoTrainer(problems, config)

@@ -1,18 +1,20 @@
 """The course of a training job, the same for SFT and GRPO.
 
-Rank 0 claims the folder and prepares `work/`. All ranks train, from the last whole checkpoint if
-there is one. Rank 0 then exports the snapshot with the best validation success.
+1. Rank 0 claims the folder, and `work/` is prepared.
+2. All ranks train, from the last whole checkpoint if there is one.
+3. All ranks export and validate the snapshots, and the best becomes the folder's model.
+
+Each phase leaves a file in `work/` when it is done, and the same command goes on from there.
 """
 
+import ctypes
 import gc
-import os
-import re
-import subprocess
+import platform
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,74 +23,104 @@ from transformers import set_seed
 from secot.errors import Interrupted, UserError
 from secot.files import Row, read_json, write_json
 from secot.runs import Run, open_run, remove
+from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.saving import Saving, last_whole_checkpoint
 from secot.training.selection import select, validation_settings
 from secot.training.settings import TrainingSettings
-from secot.training.weights import whole_models
+from secot.training.sharding import prepare_accelerate
+
+_LARGE_MODEL = 20_000_000
 
 
-def run_job(
-    command: str,
-    settings: TrainingSettings,
-    make_config: Callable[[], Any],
-    hash_inputs: Callable[[], dict[str, str]],
-    prepare: Callable[[Any], Row],
-    make_trainer: Callable[[Any], Any],
-) -> Path:
-    """`prepare` fills `work/` and returns the checkpoint's record."""
+class Method(NamedTuple):
+    """What differs between SFT and GRPO. The callables that take an argument get TRL's config."""
+
+    command: str
+    hash_inputs: Callable[[], dict[str, str]]
+    prepare: Callable[[Any], Row]
+    """Every rank calls it. It fills `work/`, and returns the checkpoint's record."""
+    build: Callable[[Any], Any]
+    preflight: Callable[[Any], None] = lambda _: None
+    """Refuse what training would lack, before time is spent on preparing it."""
+
+
+def run_job(method: Method, settings: TrainingSettings) -> Path:
     if ranks.world_size() == 1 and torch.cuda.device_count() > 1:
         raise UserError("several GPUs are visible: use accelerate launch, or CUDA_VISIBLE_DEVICES")
-    validation_settings(settings, {}, Path(), Path())
-    store = ranks.roll_call(settings.roll_call_seconds)
-    config = make_config()
-    record_path, trained_path = settings.work / "record.json", settings.work / "trained.json"
-    with ExitStack() as stack:
-        runs: list[Run] = []
+    validation_settings(settings, {}, Path(), Path(), Path())
+    with ranks.joined(settings.roll_call_seconds), ExitStack() as stack:
+        config = settings.config()
+        if ranks.world_size() > 1 and not dist.is_initialized():
+            raise UserError("several processes were launched, but accelerate did not join them")
+        prepare_accelerate()
+        runs: list[Run] = []  # Only rank 0 holds the folder.
 
-        def begin() -> str:
-            inputs = hash_inputs() | {"number of processes": str(ranks.world_size())}
-            runs.append(
-                stack.enter_context(open_run(settings.output_dir, command, settings, inputs))
-            )
-            if runs[0].finished:
-                return "complete"
-            if not record_path.exists():
-                set_seed(settings.seed)
+        def claim() -> str:
+            inputs = method.hash_inputs() | {"number of processes": str(ranks.world_size())}
+            opened = open_run(settings.output_dir, method.command, settings, inputs)
+            runs.append(stack.enter_context(opened))
+            stage = "complete" if runs[0].finished else _stage(settings.work)
+            if stage in ("new", "prepared"):
+                method.preflight(config)
                 settings.work.mkdir(exist_ok=True)
-                try:
-                    with whole_models():
-                        write_json(record_path, prepare(config))
-                except UserError:
-                    remove(settings.work)
-                    raise
-            return "trained" if trained_path.exists() else "prepared"
+            return stage
 
-        stage = ranks.on_first_rank(begin)
-        del store
-        if stage == "prepared":
-            try:
-                facts = _train(settings, config, make_trainer)
-            except UserError:
-                if runs and not any(settings.work.glob("*/checkpoint-*")):
-                    remove(settings.work)  # Nothing was learned, so new settings may follow.
-                raise
-            if runs:
-                write_json(trained_path, facts)
-        if dist.is_initialized() and ranks.world_size() > 1:
-            dist.barrier()
+        stage = ranks.on_first_rank(claim)
+        if stage in ("new", "prepared"):
+            _prepare_and_train(method, settings, config, prepared=stage == "prepared")
+        if ranks.world_size() > 1 and dist.is_initialized():
             dist.destroy_process_group()
+        if stage != "complete":
+            select(settings)
         if runs and stage != "complete":
-            _select_apart(settings)
-            runs[0].note(training={k: v for k, v in read_json(trained_path).items() if k != "log"})
+            trained = read_json(settings.work / "trained.json")
+            runs[0].note(training={key: value for key, value in trained.items() if key != "log"})
             runs[0].scratch.append(settings.work)
             print(f"the checkpoint is in {settings.output_dir}")
     return settings.output_dir
 
 
-def _train(settings: TrainingSettings, config: Any, make_trainer: Callable[[Any], Any]) -> Row:
+def _stage(work: Path) -> str:
+    if (work / "trained.json").exists():
+        return "trained"
+    return "prepared" if (work / "record.json").exists() else "new"
+
+
+def _prepare_and_train(
+    method: Method, settings: TrainingSettings, config: Any, prepared: bool
+) -> None:
+    work = settings.work
+    try:
+        if not prepared:
+            set_seed(settings.seed)
+            record = method.prepare(config)
+            ranks.on_first_rank(lambda: write_json(work / "record.json", record))
+        facts = _train(settings, config, method.build)
+    except UserError:
+        if ranks.rank() == 0 and not any(work.glob("*/checkpoint-*")):
+            remove(work)  # Nothing was learned, so new settings may follow.
+        raise
+    gc.collect()  # The trainer is gone, and validation needs its memory.
+    torch.cuda.empty_cache()
+
+    def finish() -> None:
+        write_json(work / "trained.json", facts)
+        remove(Path(config.output_dir))
+        stop_if_requested("the trained weights")
+
+    ranks.on_first_rank(finish)
+
+
+def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any]) -> Row:
     set_seed(settings.seed)
-    trainer = make_trainer(config)
+    trainer = build(config)
+    ranks.wait()  # A slow disk may hold a rank back for longer than a collective would wait.
+    on_gpu = config.device.type == "cuda"
+    if not on_gpu and trainer.model.num_parameters() > _LARGE_MODEL:
+        _keep_freed_memory()
+    if ranks.rank() == 0 and (notice := settings.batch_notice(ranks.world_size())):
+        print(notice, file=sys.stderr)
     saving = Saving(trainer, settings)
     trainer.add_callback(saving)
     checkpoint = last_whole_checkpoint(Path(config.output_dir))
@@ -96,37 +128,33 @@ def _train(settings: TrainingSettings, config: Any, make_trainer: Callable[[Any]
     if saving.interrupted:
         raise Interrupted(f"saved at step {result.global_step}; the same command resumes")
     parameters = list(trainer.model.parameters())
-    here = sum((p.to_local() if hasattr(p, "to_local") else p).numel() for p in parameters)
-    on_gpu = config.device.type == "cuda"
     facts = {
         "steps": result.global_step,
+        "examples_per_step": settings.examples_in_a_step(ranks.world_size()),
         "resumed_from": checkpoint and checkpoint.name,
         "seconds_in_last_attempt": round(result.metrics["train_runtime"], 1),
         "backend": trainer.accelerator.distributed_type.value,
         "parameters": sum(getattr(p, "ds_numel", p.numel()) for p in parameters),
-        "parameters_on_rank_0": sum(
-            p.ds_tensor.numel() for p in parameters if hasattr(p, "ds_tensor")
-        )
-        or here,
+        "parameters_on_rank_0": sum(map(_elements_here, parameters)),
         "compute_dtype": "bfloat16" if config.bf16 else "float32",
         "peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
         "log": trainer.state.log_history,
     }
-    trainer.accelerator.free_memory()
+    ranks.wait()
+    trainer.release()
     return facts
 
 
-def _select_apart(settings: TrainingSettings) -> None:
-    """After sharded or GPU training, export and validation get a clean process of their own."""
-    if ranks.world_size() == 1 and not torch.cuda.is_available():
-        select(settings.output_dir)
-        return
-    gc.collect()
-    torch.cuda.empty_cache()
-    launcher = re.compile(
-        r"ACCELERATE_|FSDP_|TORCHELASTIC_|MASTER_|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)"
-    )
-    environment = {key: value for key, value in os.environ.items() if not launcher.match(key)}
-    command = [sys.executable, "-m", select.__module__, str(settings.output_dir)]
-    if status := subprocess.run(command, env=environment, check=False).returncode:
-        raise UserError(f"the export failed with status {status}; the same command retries it")
+def _elements_here(parameter: Any) -> int:
+    if hasattr(parameter, "ds_tensor"):
+        return parameter.ds_tensor.numel()
+    return (parameter.to_local() if hasattr(parameter, "to_local") else parameter).numel()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which then takes 40% of a CPU's step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)

@@ -6,26 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils.parametrize import is_parametrized
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from secot.progress import progress
 from secot.runs import remove
-from secot.training.ranks import gathered, on_any_rank
+from secot.stopping import STOP_AT_STEP, stop_requested
+from secot.training import ranks
 from secot.training.settings import TrainingSettings
+from secot.training.sharding import gathered
 
-STOP_FILE = "SECOT_STOP_FILE"
-"""The environment variable that names a file whose appearance asks a job to save and stop."""
 _WHOLE = "whole"
 
 
 def last_whole_checkpoint(folder: Path) -> Path | None:
     whole = [path.parent for path in folder.glob(f"checkpoint-*/{_WHOLE}")]
     return max(whole, key=lambda path: int(path.name.partition("-")[2]), default=None)
-
-
-def snapshots(settings: TrainingSettings) -> dict[int, Path]:
-    return dict(sorted((int(path.stem), path) for path in settings.work.glob("snapshots/*.pt")))
 
 
 class Saving(TrainerCallback):
@@ -50,15 +47,15 @@ class Saving(TrainerCallback):
         if step * count // state.max_steps > (step - 1) * count // state.max_steps:
             self._snapshot(step)
         overdue = time.monotonic() - self.saved_at > 60 * self.settings.save_minutes
-        asked = os.path.exists(os.environ.get(STOP_FILE, ""))
-        overdue, asked = on_any_rank(args.device, overdue, asked)
+        asked = stop_requested() or os.environ.get(STOP_AT_STEP) == str(step)
+        overdue, asked = ranks.on_any_rank(args.device, overdue, asked)
         self.interrupted = asked and step < state.max_steps
         control.should_save = step < state.max_steps and (control.should_save or overdue or asked)
         control.should_training_stop |= asked
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """A checkpoint counts once every rank has written its part. Only then does the last go."""
-        self.trainer.accelerator.wait_for_everyone()
+        ranks.wait()
         if args.process_index == 0:
             newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
             (newest / _WHOLE).touch()
@@ -70,13 +67,20 @@ class Saving(TrainerCallback):
         self.bar.close()
 
     def _snapshot(self, step: int) -> None:
-        first, kept = self.trainer.args.process_index == 0, {}
-        for name, parameter in self.trainer.model.named_parameters():
+        # Plain weights are exported as they are, so they can already be rounded. Adapters and
+        # factored embeddings are first merged, in float32.
+        model, first = self.trainer.model, ranks.rank() == 0
+        plain = not (self.settings.use_peft or is_parametrized(model.get_input_embeddings()))
+        dtype = self.settings.exported_dtype(self.trainer.args.bf16) if plain else "float32"
+        kept = {}
+        for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 whole = gathered(parameter)  # A collective, so every rank takes part.
-                kept[plain_name(name)] = whole.to("cpu", copy=True) if first else None
-        if not first:
-            return
+                if first:
+                    kept[plain_name(name)] = whole.to(getattr(torch, dtype)).to("cpu", copy=True)
+        ranks.on_first_rank(lambda: self._write_snapshot(step, kept))
+
+    def _write_snapshot(self, step: int, kept: dict[str, Any]) -> None:
         path = self.settings.work / "snapshots" / f"{step}.pt"
         path.parent.mkdir(exist_ok=True)
         torch.save(kept, path.with_suffix(".draft"))

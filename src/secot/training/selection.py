@@ -1,24 +1,29 @@
-"""After training: export each snapshot, let it answer validation problems, and keep the best."""
+"""After training: export each snapshot, let it answer validation problems, and keep the best.
+
+Every rank takes a share of both, with an engine on its own GPU. A share is an ordinary evaluation,
+so it resumes as one does.
+"""
 
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from secot.errors import UserError
 from secot.evaluation.run import EvalSettings, evaluate
-from secot.files import Row, read_json, write_json, write_rows
+from secot.evaluation.statistics import rate
+from secot.files import Row, load_rows, read_json, write_json, write_rows
 from secot.models.records import RECORD, TRAINING_KEYS, read_record, training_keys
 from secot.models.tiny import TINY
 from secot.reach.plan import PLAN
 from secot.runs import FORMAT_VERSION, remove
+from secot.stopping import stop_if_requested
+from secot.training import ranks
 from secot.training.corpus import Coverage
-from secot.training.saving import snapshots
 from secot.training.settings import TrainingSettings
-from secot.training.weights import export
 
 VALIDATION = "validation.jsonl"
 
@@ -44,62 +49,107 @@ def record_coverage(
 
 
 def validation_settings(
-    settings: TrainingSettings, record: Row, model: Path, out: Path
+    settings: TrainingSettings, defaults: Row, model: Path, problems: Path, out: Path
 ) -> EvalSettings:
-    values = {
-        # The trainer's process may still hold some of the GPU, and one model follows another.
-        "engine": "transformers",
-        "trust_remote_code": settings.trust_remote_code,
-        **settings.validation,
-        "model": str(model),
-        "task": record.get("task"),
-        "problems": settings.work / VALIDATION,
-        "out": out,
-    }
-    return EvalSettings.of(values, "validation")
+    if "server" in settings.validation:
+        raise UserError("validation.server: a server holds one model, and each snapshot is another")
+    values = {"trust_remote_code": settings.trust_remote_code, **defaults, **settings.validation}
+    paths = {"model": str(model), "problems": problems, "out": out}
+    return EvalSettings.of(values | paths, "validation")
 
 
-def select(folder: Path) -> None:
-    settings = TrainingSettings.of(read_json(folder / "run.json")["settings"])
-    settings = settings.model_copy(update={"output_dir": folder})
-    work = settings.work
-    record, trained = read_json(work / "record.json"), read_json(work / "trained.json")
-    dtype = trained["compute_dtype"] if settings.export_dtype == "auto" else settings.export_dtype
-    found = snapshots(settings)
-    validating = (work / VALIDATION).exists()
+class Share(NamedTuple):
+    """Every `parts`-th validation problem from `part` on, for one snapshot."""
 
-    def export_step(step: int, out: Path, **more: object) -> None:
-        export(work / "start", found[step], settings, dtype, out)
-        shutil.copyfile(work / TRAINING_KEYS, out / TRAINING_KEYS)
-        write_json(out / RECORD, {"format_version": FORMAT_VERSION, **record, "step": step, **more})
-
-    curve = []
-    for step in found if validating or settings.keep_candidates else ():
-        model = folder / "steps" / str(step) if settings.keep_candidates else work / "candidate"
-        result = work / f"validation-{step}" / "summary.json"
-        if not result.exists():
-            remove(result.parent)
-            export_step(step, model)
-            if validating:
-                evaluate(validation_settings(settings, record, model, result.parent))
-        if validating:
-            summary = read_json(result)
-            curve.append(
-                {"step": step, **{k: summary[k] for k in ("count", "rate", "low", "high")}}
-            )
-    best = (
-        max(curve, key=lambda point: (point["rate"], point["step"]))["step"]
-        if curve
-        else max(found)
-    )
-    export_step(best, folder, validation=curve)
-    if record.get("hard_problems") is not None:
-        shutil.copyfile(work / PLAN, folder / PLAN)
-    write_rows(folder / "training_log.jsonl", trained["log"])
+    step: int
+    part: int
+    parts: int
 
 
-if __name__ == "__main__":
-    try:
-        select(Path(sys.argv[1]))
-    except UserError as error:
-        sys.exit(f"secot: {error}")
+def validation_shares(steps: Sequence[int], problems: int, processes: int) -> list[Share]:
+    """Share n is for rank n modulo the ranks. Starting an engine is slow, so a rank starts few."""
+    shares = []
+    for place, step in enumerate(steps):
+        parts = min(problems, max(1, len(range(place, processes, len(steps)))))
+        shares += [Share(step, part, parts) for part in range(parts)]
+    return shares
+
+
+def select(settings: TrainingSettings) -> None:
+    """Every rank calls this."""
+    selection = _Selection(settings)
+    steps = ranks.on_first_rank(selection.steps)
+    shares = validation_shares(steps, len(selection.problems), ranks.world_size())
+    mine = slice(ranks.rank(), None, ranks.world_size())
+    ranks.on_every_rank(lambda: selection.export(steps[mine]))
+    ranks.on_every_rank(lambda: selection.validate(shares[mine]))
+    ranks.on_first_rank(lambda: selection.keep_best(steps, shares))
+
+
+class _Selection:
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.settings, self.work, self.folder = settings, settings.work, settings.output_dir
+        self.record = read_json(self.work / "record.json")
+        self.trained = read_json(self.work / "trained.json")
+        self.candidates = (self.folder if settings.keep_candidates else self.work) / "steps"
+        validation = self.work / VALIDATION
+        self.problems = load_rows(validation) if validation.exists() else []
+
+    def steps(self) -> list[int]:
+        """Of the snapshots that matter, whether or not they have been exported yet."""
+        steps = {int(path.stem) for path in self.work.glob("snapshots/*.pt")}
+        steps |= {int(path.parent.name) for path in self.candidates.glob(f"*/{RECORD}")}
+        return sorted(steps) if self.problems or self.settings.keep_candidates else [max(steps)]
+
+    def export(self, steps: Sequence[int]) -> None:
+        from secot.training.weights import export
+
+        dtype = self.settings.exported_dtype(self.trained["compute_dtype"] == "bfloat16")
+        for step in steps:
+            out, snapshot = self.candidates / str(step), self.work / "snapshots" / f"{step}.pt"
+            if (out / RECORD).exists():
+                continue
+            export(self.work / "start", snapshot, self.settings, dtype, out)
+            shutil.copyfile(self.work / TRAINING_KEYS, out / TRAINING_KEYS)
+            write_json(out / RECORD, self._record_of(step))
+            remove(snapshot)
+            stop_if_requested(f"the export of step {step}")
+
+    def _record_of(self, step: int) -> Row:
+        return {"format_version": FORMAT_VERSION, **self.record, "step": step}
+
+    def _results(self, share: Share) -> Path:
+        return self.work / f"validation-{share.step}-{share.part}"
+
+    def validate(self, shares: Sequence[Share]) -> None:
+        for share in shares:
+            out = self._results(share)
+            if (out / "summary.json").exists():
+                continue
+            problems = out.with_suffix(".jsonl")
+            write_rows(problems, self.problems[share.part :: share.parts])
+            defaults = {"task": self.record["task"], **self.record.get("validation_budget", {})}
+            if not self.settings.validation.keys() & {"shards", "shard_launcher"}:
+                defaults |= ranks.own_engine()
+            model = self.candidates / str(share.step)
+            evaluate(validation_settings(self.settings, defaults, model, problems, out))
+            stop_if_requested(f"the validation of step {share.step}")
+
+    def keep_best(self, steps: Sequence[int], shares: Sequence[Share]) -> None:
+        curve = [self._point(step, shares) for step in steps] if shares else []
+        best = max(curve, key=lambda p: (p["rate"], p["step"]))["step"] if curve else max(steps)
+        shutil.copytree(self.candidates / str(best), self.folder, dirs_exist_ok=True)
+        write_json(self.folder / RECORD, self._record_of(best) | {"validation": curve})
+        if self.record.get("hard_problems") is not None:
+            shutil.copyfile(self.work / PLAN, self.folder / PLAN)
+        write_rows(self.folder / "training_log.jsonl", self.trained["log"])
+
+    def _point(self, step: int, shares: Sequence[Share]) -> Row:
+        parts = [read_json(self._results(s) / "summary.json") for s in shares if s.step == step]
+        found = rate(sum(part["correct"] for part in parts), sum(part["count"] for part in parts))
+        return {
+            "step": step,
+            **{key: found[key] for key in ("count", "rate", "low", "high")},
+            "engine": parts[0]["decoding"]["engine"],
+            "shares": len(parts),
+        }

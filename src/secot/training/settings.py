@@ -9,8 +9,11 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_vali
 
 from secot.errors import UserError, one_line
 from secot.files import Row
+from secot.models.devices import has_gpu
 from secot.runs import RunSettings
 from secot.settings import unknown_key
+from secot.training.batches import Batches, cut_rollouts, cut_rows
+from secot.training.ranks import world_size
 
 
 class TrainingSettings(RunSettings):
@@ -25,6 +28,8 @@ class TrainingSettings(RunSettings):
     name: str | None = None
     """What reports call this method."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    examples_per_step: int | None = Field(default=None, ge=1)
+    """Rows for SFT, or problems for GRPO, on any number of GPUs. Accumulation follows from it."""
     use_peft: bool = False
     """Train LoRA adapters. The export has them merged in."""
     lora_r: int = Field(default=16, ge=1)
@@ -74,6 +79,7 @@ class TrainingSettings(RunSettings):
             ("model_init_kwargs", "attn_implementation", "dtype", "torch_dtype"),
             "weights are trained in float32 with secot's attention; see bf16 and frozen_dtype",
         ),
+        "parallelism_config": "models are sharded by FSDP2 or ZeRO over all ranks",
         "push_to_hub": "nothing is uploaded; push the finished folder yourself",
         "remove_unused_columns": "secot builds the batches",
         "average_tokens_across_devices": "every token always has the same weight",
@@ -109,10 +115,39 @@ class TrainingSettings(RunSettings):
                 raise UserError(f"{key} must be at least 1")
         return options
 
+    def batches(self, processes: int) -> Batches:
+        per_device = self.trainer_value("per_device_train_batch_size")
+        accumulation = self.trainer_value("gradient_accumulation_steps")
+        if self.examples_per_step is None or accumulation:
+            accumulation = accumulation or 1
+            return Batches(per_device, accumulation, per_device * accumulation * processes)
+        if group := self.trainer_value("num_generations"):
+            return cut_rollouts(self.examples_per_step, group, per_device, processes)
+        return cut_rows(self.examples_per_step, per_device, processes)
+
+    def examples_in_a_step(self, processes: int) -> float:
+        """A GRPO step can hold part of a problem's rollouts, when steps share a generation."""
+        rows, group = self.batches(processes).rows, self.trainer_value("num_generations", 1)
+        return rows / group if rows % group else rows // group
+
+    def batch_notice(self, processes: int) -> str | None:
+        actual = self.examples_in_a_step(processes)
+        if self.examples_per_step in (None, actual):
+            return None
+        return (
+            f"gradient_accumulation_steps is given, so a step has {actual:g} examples "
+            f"and not the {self.examples_per_step} of examples_per_step"
+        )
+
+    def config(self) -> Any:
+        """TRL's config, for this process."""
+        return self.trainer_config()
+
     def trainer_config(self, **defaults: Any) -> Any:
         import torch
 
-        on_gpu = torch.cuda.is_available()
+        on_gpu = not self.trainer_value("use_cpu") and has_gpu()
+        batches = self.batches(world_size())
         options = {
             "bf16": on_gpu and torch.cuda.is_bf16_supported(),
             "gradient_checkpointing": on_gpu,
@@ -122,29 +157,42 @@ class TrainingSettings(RunSettings):
             "report_to": "none",
             "logging_steps": 10,
             "save_steps": 10**9,
+            "ddp_timeout": 3600,
             **self.trainer_defaults,
             **defaults,
             **self.trainer_options(),
+            "per_device_train_batch_size": batches.per_device,
+            "gradient_accumulation_steps": batches.accumulation,
         }
         try:
-            return pkgutil.resolve_name(self.config_class)(
+            config = pkgutil.resolve_name(self.config_class)(
                 output_dir=str(self.work / "checkpoints"),
                 seed=self.seed,
                 remove_unused_columns=False,
                 trust_remote_code=self.trust_remote_code,
                 **options,
             )
-        except (ValueError, TypeError) as error:
+            _require_packages(config)
+        except (ValueError, TypeError, ImportError, RuntimeError) as error:
             raise UserError(f"trainer settings: {one_line(error)}") from None
+        return config
 
-    def check_trainer_options(self) -> None:
+    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
         """On any machine: the settings may be for a GPU node, and this may be a login node."""
+        batches = self.batches(processes)
         here: Row = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}
-        # How a generation batch divides into groups depends on the number of processes.
-        if group := self.trainer_value("num_generations"):
-            here |= {"generation_batch_size": group, "steps_per_generation": None}
-            here |= {"per_device_train_batch_size": 1}
+        # One process stands for all, since how rollouts divide into groups depends on their number.
+        here["per_device_train_batch_size"] = batches.per_device * processes
+        here["gradient_accumulation_steps"] = batches.accumulation
         self.model_copy(update=here).trainer_config()
+
+    def exported_dtype(self, bf16: bool) -> str:
+        default = "bfloat16" if bf16 else "float32"
+        return default if self.export_dtype == "auto" else self.export_dtype
+
+    @property
+    def keeps_frozen_narrow(self) -> bool:
+        return self.use_peft and self.frozen_dtype == "bfloat16"
 
     def trainer_value(self, key: str, default: Any = None) -> Any:
         return (self.trainer_defaults | self.trainer_options()).get(key, default)
@@ -153,3 +201,22 @@ class TrainingSettings(RunSettings):
     def work(self) -> Path:
         """What is needed only until the run is complete."""
         return self.output_dir / "work"
+
+
+def _require_packages(config: Any) -> None:
+    """The trainer would miss these only once the model is prepared, and with a traceback."""
+    from transformers import Trainer
+    from transformers.integrations import (
+        get_available_reporting_integrations,
+        get_reporting_integration_callbacks,
+    )
+    from transformers.utils import is_liger_kernel_available
+
+    if config.report_to:
+        get_reporting_integration_callbacks(config.report_to)
+        if absent := set(config.report_to) - set(get_available_reporting_integrations()):
+            raise UserError(f"report_to: {min(absent)} is not installed")
+    if config.use_liger_kernel and not is_liger_kernel_available():
+        raise UserError("use_liger_kernel: liger-kernel is not installed")
+    if not config.optim_target_modules:  # Such an optimizer cannot be looked up without the model.
+        Trainer.get_optimizer_cls_and_kwargs(config)

@@ -2,7 +2,7 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import IO, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,8 +10,8 @@ from secot.errors import UserError
 from secot.files import Row
 from secot.models.codec import Codec
 from secot.models.records import config_file, model_hash
-from secot.models.tiny import TINY, TinyShape, tiny_codec
-from secot.training.corpus import Census, Corpus
+from secot.models.tiny import TINY, TinyShape, tiny_codec, tiny_config
+from secot.training.corpus import Census, Corpus, tokenize
 from secot.training.settings import TrainingSettings
 
 TRAINER_DEFAULTS = {
@@ -24,6 +24,7 @@ TRAINER_DEFAULTS = {
 }
 """The paper's recipe."""
 _TOKENIZER_SAMPLE = 1000
+_SAMPLING = "train_sampling_strategy"
 
 
 class SftSettings(TrainingSettings):
@@ -44,6 +45,8 @@ class SftSettings(TrainingSettings):
     """With sequential sampling, this share of the rows comes first and from short to long."""
     position_gaps: int = Field(default=0, ge=0)
     """Training rows skip up to this many positions, so that short rows meet long distances."""
+    max_blocks: int | None = Field(default=None, ge=3)
+    """In tree mode, train on this many blocks of a row: the root, the goal's, and random ones."""
 
     incidental = TrainingSettings.incidental | {"dataset_name"}
     config_class = "trl:SFTConfig"
@@ -74,6 +77,17 @@ class SftSettings(TrainingSettings):
             raise ValueError("use_peft needs a trained model, and `tiny` starts from nothing")
         return self
 
+    @model_validator(mode="after")
+    def _sampling_agrees(self) -> Self:
+        if self.examples_per_step and (self.model_extra or {}).get(_SAMPLING) == "group_by_length":
+            raise ValueError(f"examples_per_step balances tokens itself; leave {_SAMPLING} out")
+        return self
+
+    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
+        if self.muon_learning_rate and sharded:
+            raise UserError("muon_learning_rate needs whole matrices; use DDP or one process")
+        super().check_trainer_options(processes, sharded)
+
     def config(self) -> Any:
         return self.trainer_config(max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
 
@@ -92,7 +106,28 @@ def codec_for(settings: SftSettings, corpus: Corpus) -> tuple[Codec, int]:
     return tiny_codec(texts, corpus.task.vocabulary(), settings.tiny), 0
 
 
-def refuse_too_long(settings: SftSettings, census: Census, limit: int) -> None:
+def model_shape(settings: SftSettings, codec: Codec) -> Any:
+    """The config of the model that training starts from."""
+    if settings.from_scratch:
+        return tiny_config(settings.tiny, codec)
+    from secot.models.attention import supported_config
+
+    return supported_config(settings.model_name_or_path, settings.trust_remote_code)
+
+
+def tokenize_within_limit(
+    settings: SftSettings, corpus: Corpus, codec: Codec, file: IO[bytes] | None = None
+) -> tuple[Census, int]:
+    """Also the most tokens that a row may have."""
+    if settings.max_blocks and not corpus.form.in_blocks:
+        raise UserError(f"max_blocks is for tree mode, and the data set is {corpus.form.trace}")
+    limit = min(settings.max_length, model_shape(settings, codec).max_position_embeddings)
+    census = tokenize(corpus, codec, limit, file, settings.max_blocks)
+    _refuse_too_long(settings, census, limit)
+    return census, limit
+
+
+def _refuse_too_long(settings: SftSettings, census: Census, limit: int) -> None:
     if census.too_long and (settings.too_long == "refuse" or not census.tokens):
         cause = "max_length" if limit == settings.max_length else "the model's context"
         raise UserError(
@@ -106,18 +141,17 @@ def train_sft(settings: SftSettings) -> Path:
     corpus = Corpus.open(settings.dataset_name, settings.task)
     if not settings.from_scratch:
         config_file(settings.model_name_or_path)
-    from secot.training import sft_trainer
-    from secot.training.job import run_job
+    from secot.training import ranks, sft_trainer
+    from secot.training.job import Method, run_job
 
     def hash_inputs() -> Row:
         base = TINY if settings.from_scratch else model_hash(settings.model_name_or_path)
         return {"model": base, **corpus.hashes()}
 
-    return run_job(
+    method = Method(
         "sft",
-        settings,
-        settings.config,
         hash_inputs,
-        lambda _: sft_trainer.prepare(settings, corpus),
-        lambda config: sft_trainer.build(settings, config),
+        prepare=lambda _: ranks.on_first_rank(lambda: sft_trainer.prepare(settings, corpus)),
+        build=lambda config: sft_trainer.build(settings, config),
     )
+    return run_job(method, settings)

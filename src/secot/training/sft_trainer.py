@@ -9,40 +9,36 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
-from transformers import AutoConfig
 from trl import SFTTrainer
 
 from secot.errors import UserError
-from secot.files import Row, stable_hash
+from secot.files import Row, read_json, stable_hash, write_json
 from secot.models.attention import load_model
 from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
 from secot.models.records import read_record
 from secot.models.tiny import tiny_model, token_parts
 from secot.traces.format import STEP_END
-from secot.training.corpus import Corpus, Encoded, TokenStore, tokenize
+from secot.training.corpus import Corpus, Encoded, TokenStore
 from secot.training.muon import muon_optimizer
+from secot.training.resuming import ResumingTrainer
+from secot.training.sampler import StepSampler
 from secot.training.selection import record_coverage
-from secot.training.sft import SftSettings, codec_for, refuse_too_long
-from secot.training.weights import repair_rows, save_start, trainable_model
+from secot.training.sft import SftSettings, codec_for, tokenize_within_limit
+from secot.training.sharding import settle
+from secot.training.weights import repair_rows, save_start, trainable_model, whole_models
 
-_TOKENS = "tokens.bin"
-
-
-def length_limit(settings: SftSettings) -> int:
-    if settings.from_scratch:
-        return min(settings.max_length, settings.tiny.max_position_embeddings)
-    name, trust = settings.model_name_or_path, settings.trust_remote_code
-    context = AutoConfig.from_pretrained(name, trust_remote_code=trust).max_position_embeddings
-    return min(settings.max_length, context)
+_TOKENS, _ORDER = "tokens.bin", "order.json"
+_EMPTY_ROW = Family((0, 0), [Continuation((0,), given=1)])
+"""It has no target, so it adds nothing to the gradient."""
 
 
 def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     codec, known = codec_for(settings, corpus)
-    limit = length_limit(settings)
     with (settings.work / _TOKENS).open("wb") as file:
-        census = tokenize(corpus, codec, limit, file)
-    refuse_too_long(settings, census, limit)
+        census, limit = tokenize_within_limit(settings, corpus, codec, file)
+    seed = settings.trainer_value("data_seed")
+    write_json(settings.work / _ORDER, stable_hash(settings.seed if seed is None else seed) >> 1)
     if census.too_long:
         print(f"dropped {census.too_long.total():,} rows over {limit:,} tokens", file=sys.stderr)
     validation = list(islice(corpus.problems("validation"), settings.validation_count))
@@ -53,18 +49,31 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
         save_start(start, tiny_model(settings.tiny, codec), codec, parts=parts)
         base = {}
     else:
-        model = load_model(settings.model_name_or_path, "auto", settings.trust_remote_code)
+        with whole_models():
+            model = load_model(settings.model_name_or_path, "auto", settings.trust_remote_code)
         save_start(start, model, codec, repair_rows(model, codec, known))
         base = read_record(settings.model_name_or_path)
+    augmentations = list(corpus.card["augmentations"])
+    if settings.max_blocks:
+        augmentations.append(
+            f"each problem is trained on at most {settings.max_blocks} of its blocks: the root, "
+            "the one that finds the goal, and random others"
+        )
+    # Validation problems are drawn as training ones are, so a much longer reply is a loop.
+    budget = {"max_new_tokens": 2 * census.longest_reply + 64}
+    if corpus.form.in_blocks:
+        budget["block_tokens"] = 2 * census.longest_block
     return {
         "method": settings.name or corpus.form.label(corpus.task),
-        **{key: corpus.card[key] for key in ("task", "task_options", "format", "augmentations")},
+        **{key: corpus.card[key] for key in ("task", "task_options", "format")},
+        "augmentations": augmentations,
         "proposed": bool(corpus.card["bootstrap"]),
         "from_scratch": settings.from_scratch or base.get("from_scratch", False),
         **coverage,
         "examples": len(census.tokens),
         "tokens": sum(census.tokens),
         "dropped_by_size": dict(census.too_long),
+        "validation_budget": budget,
     }
 
 
@@ -88,10 +97,14 @@ def pack(families: Sequence[Family]) -> dict[str, Any]:
     return {"input_ids": packing.ids, "labels": labels, "packing": packing}
 
 
-class PackedSftTrainer(SFTTrainer):
+class PackedSftTrainer(ResumingTrainer, SFTTrainer):
     """It computes the stock trainer's loss, without padding and without the prompt's logits."""
 
     muon_rate: float | None = None
+    step_sampler: StepSampler | None = None
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        return self.step_sampler or super()._get_train_sampler(train_dataset)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -114,9 +127,6 @@ class PackedSftTrainer(SFTTrainer):
             self.optimizer: Any = muon_optimizer(self.model, self.muon_rate, self.args)
         return super().create_optimizer(model)
 
-    def create_model_card(self, *args: Any, **options: Any) -> None:
-        """Checkpoints for resuming need none."""
-
 
 def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     store, start = TokenStore(settings.work / _TOKENS), settings.work / "start"
@@ -128,17 +138,42 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
     model = trainable_model(start, settings)
 
     def family(number: int) -> Family:
+        if number == len(store):
+            return _EMPTY_ROW
         row, gaps = store[number], []
         if room := min(settings.position_gaps, model.config.max_position_embeddings - row.length):
             gaps = position_gaps(row, room, step_end, Random(stable_hash(settings.seed, number)))
         return Family(row.prompt, [Continuation(*branch) for branch in row.branches], gaps)
 
+    table = {"row": order, "length": [lengths[number] for number in order]}
+    sampler = _step_sampler(settings, config, table["length"])
+    if sampler:
+        table = {"row": [*order, len(store)], "length": [*table["length"], 0]}
     trainer = PackedSftTrainer(
         model=model,
         args=config,
-        train_dataset=Dataset.from_dict({"row": order, "length": [lengths[n] for n in order]}),
+        train_dataset=Dataset.from_dict(table),
         data_collator=lambda items: pack([family(item["row"]) for item in items]),
         processing_class=tokenizer,
     )
-    trainer.muon_rate = settings.muon_learning_rate
+    trainer.muon_rate, trainer.step_sampler = settings.muon_learning_rate, sampler
+    settle(trainer, settings.keeps_frozen_narrow)
     return trainer
+
+
+def _step_sampler(settings: SftSettings, config: Any, lengths: list[int]) -> StepSampler | None:
+    strategy = config.train_sampling_strategy
+    if not settings.examples_per_step and strategy != "batch_rebalance":
+        return None
+    # A run that 0.1.0 began has no such file, and must keep the order that it has had so far.
+    order = settings.work / _ORDER
+    seed = read_json(order) if order.exists() else 42
+    processes = config.world_size
+    return StepSampler(
+        lengths,
+        settings.batches(processes),
+        processes,
+        config.process_index,
+        None if strategy == "sequential" else seed,
+        config.dataloader_drop_last,
+    )

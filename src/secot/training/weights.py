@@ -113,18 +113,21 @@ class Factored(nn.Module):
 
 
 def trainable_model(start: Path, settings: TrainingSettings) -> Any:
+    """Its base weights are still in the file's type: see `sharding.settle`."""
     extras = read_json(start / _EXTRAS)
-    dtype = settings.frozen_dtype if settings.use_peft else "float32"
+    dtype = "bfloat16" if settings.keeps_frozen_narrow else "auto"
     model = load_model(str(start), dtype, settings.trust_remote_code)
     for table in _tables(model) if extras["parts"] else ():
         factored = Factored(dict(extras["parts"]), len(table.weight))
         parametrize.register_parametrization(table, "weight", factored)
     model.config.pad_token_id = model.generation_config.pad_token_id
-    if not settings.use_peft:
-        return model
+    return with_adapters(model, settings, bool(extras["new_rows"])) if settings.use_peft else model
+
+
+def with_adapters(model: Any, settings: TrainingSettings, new_rows: bool) -> Any:
     from peft import LoraConfig, get_peft_model
 
-    with_tables = settings.lora_embeddings and bool(extras["new_rows"])
+    with_tables = settings.lora_embeddings and new_rows
     names = {module: name for name, module in model.named_modules()}
     tables = [model.get_input_embeddings(), model.get_output_embeddings()]
     targets = settings.lora_target_modules
@@ -149,12 +152,16 @@ def trainable_model(start: Path, settings: TrainingSettings) -> Any:
 
 def export(start: Path, snapshot: Path, settings: TrainingSettings, dtype: str, out: Path) -> None:
     """Write an ordinary checkpoint: adapters merged, embeddings folded, no wrapper's names."""
-    model = trainable_model(start, settings.model_copy(update={"frozen_dtype": "float32"}))
+    with whole_models():
+        model = trainable_model(start, settings.model_copy(update={"frozen_dtype": "float32"}))
     state = torch.load(snapshot, mmap=True)
     trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     if missing := trained - state.keys():
         raise RuntimeError(f"the snapshot {snapshot} lacks {min(missing)}")
-    model.load_state_dict(state, strict=False)
+    if settings.use_peft:
+        model.float()
+    for name in trained:  # Not a copy, since several ranks of one node export at once.
+        model.get_parameter(name).data = state[name]
     if settings.use_peft:
         model = model.merge_and_unload()
     for table in (model.get_input_embeddings(), model.get_output_embeddings()):

@@ -1,4 +1,5 @@
-# Shao et al.'s GRPO, with 16 problems of 8 rollouts a step on one 80 GB GPU.
+# Shao et al.'s GRPO, with 16 problems of 8 rollouts a step. It fits one 80 GB GPU, or eight of
+# 40 GB under configs/accelerate/fsdp2.yaml.
 # Give --task, or name an SFT export as --model_name_or_path.
 model_name_or_path: Qwen/Qwen2.5-1.5B
 loss_type: grpo
@@ -7,8 +8,8 @@ use_bias_correction_kl: false
 learning_rate: 1.0e-6
 max_steps: 625
 num_generations: 8
+examples_per_step: 16
 per_device_train_batch_size: 8
-gradient_accumulation_steps: 16
 temperature: 0.8
 max_completion_length: 4096
 bf16: true
@@ -16,4 +17,3 @@ gradient_checkpointing: true
 use_vllm: true
 vllm_mode: colocate
 vllm_gpu_memory_utilization: 0.25
-vllm_max_model_length: 8192

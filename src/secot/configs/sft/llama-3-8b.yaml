@@ -1,7 +1,8 @@
-# The SES paper's recipe, for one node of eight 80 GB GPUs under configs/accelerate/fsdp2.yaml.
+# The SES paper's recipe, for 8 to 16 GPUs of 40 or 80 GB under configs/accelerate/fsdp2.yaml.
 model_name_or_path: meta-llama/Meta-Llama-3-8B
 max_length: 8192
 num_train_epochs: 1
+examples_per_step: 16
 per_device_train_batch_size: 2
 learning_rate: 2.0e-5
 lr_scheduler_type: cosine
@@ -9,6 +10,6 @@ warmup_steps: 0.03
 weight_decay: 0
 bf16: true
 gradient_checkpointing: true
-train_sampling_strategy: batch_rebalance  # Ranks get equal shares of the tokens of a step.
 # On 50,000 rows the first of five snapshots is step 625, the paper's headline checkpoint.
 candidates: 5
+save_minutes: 30  # A checkpoint is about 90 GiB.

@@ -1,9 +1,9 @@
-# The paper's recipe, with 16 examples a step on one 80 GB GPU.
+# The SES paper's recipe. It fits one GPU of 40 or 80 GB.
 model_name_or_path: Qwen/Qwen2.5-0.5B
 max_length: 8192
 num_train_epochs: 1
+examples_per_step: 16
 per_device_train_batch_size: 2
-gradient_accumulation_steps: 8
 learning_rate: 2.0e-5
 lr_scheduler_type: cosine
 warmup_steps: 0.03

@@ -1,14 +1,13 @@
-# The paper's recipe, with 16 examples a step on eight 80 GB GPUs under configs/accelerate/fsdp2.yaml.
+# The SES paper's recipe. It fits one 80 GB GPU, or eight of 40 GB under FSDP2.
 model_name_or_path: Qwen/Qwen2.5-3B
 max_length: 8192
 num_train_epochs: 1
+examples_per_step: 16
 per_device_train_batch_size: 2
-gradient_accumulation_steps: 1
 learning_rate: 2.0e-5
 lr_scheduler_type: cosine
 warmup_steps: 0.03
 weight_decay: 0
 bf16: true
 gradient_checkpointing: true
-train_sampling_strategy: batch_rebalance  # Ranks get equal shares of the tokens of a step.
 candidates: 5

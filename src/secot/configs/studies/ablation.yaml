@@ -4,7 +4,6 @@ title: Which parts of SE-CoT matter?
 tasks: [gridworld]
 seeds: [0, 1, 2, 3, 4]
 sft: {config: configs/sft/llama-3-8b.yaml}
-eval: {max_new_tokens: 8192}
 methods:
   backward unmarked: {data: {direction: backward}}
   backward marked: {data: {direction: backward, marked: true}}
@@ -17,7 +16,7 @@ methods:
 cluster:
   gpus: 8
   cpus: 32
-  memory: 500G
+  memory: 250G
   time: "12:00:00"
   accelerate: configs/accelerate/fsdp2.yaml
   data: {cpus: 16, memory: 32G}

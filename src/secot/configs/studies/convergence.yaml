@@ -2,7 +2,7 @@
 title: How fast is search learned?
 tasks: [gridworld]
 sft: {config: configs/sft/llama-3-8b.yaml, candidates: 25, keep_candidates: true}
-eval: {sizes: {test: 1000}, max_new_tokens: 8192}
+eval: {sizes: {test: 1000}}
 methods:
   direct: {data: {trace: direct}, at_steps: &steps [125, 250, 500, 625, 1250, 1875, 2500, 3125]}
   cot: {data: {trace: cot}, at_steps: *steps}
@@ -10,7 +10,7 @@ methods:
 cluster:
   gpus: 8
   cpus: 32
-  memory: 500G
+  memory: 250G
   time: "12:00:00"
   accelerate: configs/accelerate/fsdp2.yaml
   data: {cpus: 16, memory: 32G}

@@ -5,8 +5,7 @@ tasks: [gridworld]
 models: {llama: {path: meta-llama/Llama-3.1-70B-Instruct}}
 eval:
   sizes: {test: 500}
-  max_new_tokens: 12000
-  vllm_args: {tensor_parallel_size: 8, max_model_len: 40000}
+  vllm_args: {tensor_parallel_size: 8, max_model_len: 49152}
 methods:
   0-shot: {from: base}
   cot 1-shot: {from: base, eval: {trace: cot, shots: 1}}
@@ -21,6 +20,6 @@ scales:
   small:
     tasks: {gridworld: {task_options: {train_size: 3, test_size: 4}}}
     models: {llama: null, smollm2: {path: HuggingFaceTB/SmolLM2-135M-Instruct}}
-    eval: {sizes: {test: 4}, max_new_tokens: 200, vllm_args: null}
+    eval: {sizes: {test: 4}, max_new_tokens: 800, vllm_args: null}
     cluster: null
     jobs: 2

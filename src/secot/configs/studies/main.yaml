@@ -3,7 +3,6 @@ title: Does SE-CoT extrapolate?
 tasks: [gridworld]
 sft: {config: configs/sft/llama-3-8b.yaml}
 grpo: {config: configs/grpo/llama-3-8b.yaml}
-eval: {max_new_tokens: 8192}
 methods:
   direct: {data: {trace: direct}}
   cot: {data: {trace: cot}}
@@ -13,7 +12,7 @@ methods:
 cluster:
   gpus: 8
   cpus: 32
-  memory: 500G
+  memory: 250G
   time: "12:00:00"
   accelerate: configs/accelerate/fsdp2.yaml
   data: {cpus: 16, memory: 32G}
@@ -21,6 +20,9 @@ cluster:
   report: {cpus: 1, memory: 16G}
 
 scales:
+  40gb:
+    grpo: {config: configs/grpo/llama-3-8b-40gb.yaml}
+    cluster: {gpu_gib: 40}
   small:
     tasks:
       gridworld:

@@ -1,4 +1,4 @@
-# The SES paper's Figure 4a. The 7B recipe gives every size 16 examples a step on eight GPUs.
+# The SES paper's Figure 4a. Every size is trained with the 7B recipe.
 title: Does SE-CoT need a large model?
 tasks: [gridworld]
 models:
@@ -14,7 +14,7 @@ methods:
 cluster:
   gpus: 8
   cpus: 32
-  memory: 500G
+  memory: 250G
   time: "12:00:00"
   accelerate: configs/accelerate/fsdp2.yaml
   data: {cpus: 16, memory: 32G}

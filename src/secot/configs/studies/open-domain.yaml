@@ -7,7 +7,6 @@ tasks:
   prontoqa: {}
 sft: {config: configs/sft/llama-3-8b.yaml}
 grpo: {config: configs/grpo/llama-3-8b.yaml, max_completion_length: 1024, no_signal_steps: 0}
-eval: {max_new_tokens: 4096}
 methods:
   zero-shot: {from: base}
   direct: {data: {trace: direct}}
@@ -19,7 +18,7 @@ methods:
 cluster:
   gpus: 8
   cpus: 32
-  memory: 500G
+  memory: 250G
   time: "12:00:00"
   accelerate: configs/accelerate/fsdp2.yaml
   data: {cpus: 16, memory: 32G}
@@ -27,6 +26,9 @@ cluster:
   report: {cpus: 1, memory: 16G}
 
 scales:
+  40gb:
+    grpo: {config: configs/grpo/llama-3-8b-40gb.yaml}
+    cluster: {gpu_gib: 40}
   small:
     tasks:
       game24: {task_options: {prompt: compact}, data: {count: 1200}}

@@ -2,7 +2,7 @@
 title: Baselines at test time
 tasks: [gsm8k]
 models: {smollm2: {path: HuggingFaceTB/SmolLM2-135M-Instruct}}
-eval: {count: 12, max_new_tokens: 160}
+eval: {count: 12, max_new_tokens: 512}
 methods:
   0-shot: {from: base}
   1-shot: {from: base, eval: {shots: 1}}

@@ -26,7 +26,7 @@ scales:
     cluster:
       gpus: 8
       cpus: 32
-      memory: 500G
+      memory: 250G
       time: "12:00:00"
       accelerate: configs/accelerate/fsdp2.yaml
     jobs: 1

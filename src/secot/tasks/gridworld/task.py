@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from secot.files import Row
-from secot.search.tree import Branch
+from secot.search.tree import Branch, Expansion
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Picture, Task, Verdict, user
 from secot.tasks.gridworld import decoys, wording
@@ -39,12 +39,16 @@ class Options(Settings):
     prompt: Literal["full", "compact"] = "full"
     decoys: int = Field(default=0, ge=0)
     """Training prompts also list up to this many obstacles outside the grid."""
+    lookalikes: float = Field(default=0, ge=0, le=1)
+    """They also list this share of the cells outside it whose digits end like an open cell's."""
     decoy_lines: int = Field(default=0, ge=0)
     """Compact training prompts also name up to this many lines per axis beyond the boundary."""
     decoy_starts: int = Field(default=0, ge=0)
     """Compact training prompts also name up to this many starts outside the grid."""
     decoy_expansions: int = Field(default=0, ge=0)
     """Compact training prompts begin with up to this many expansions of cells outside the grid."""
+    decoy_blocks: int = Field(default=0, ge=0)
+    """Tree mode also trains on this many expansions of cells outside the grid."""
     decoys_from: int = Field(default=0, ge=0)
     """The first training row with decoys. A model learns to look cells up sooner without them."""
     mazes: float = Field(default=0, ge=0, le=1)
@@ -57,6 +61,8 @@ class Options(Settings):
         for key in ("decoy_lines", "decoy_starts", "decoy_expansions"):
             if getattr(self, key) and self.prompt != "compact":
                 raise ValueError(f"{key} needs the compact prompt")
+        if self.decoy_blocks and (self.decoy_lines or self.decoy_starts):
+            raise ValueError("decoy_blocks would contradict decoy_lines and decoy_starts")
         return self
 
 
@@ -129,9 +135,9 @@ class Gridworld(Task[World]):
 
     def training_prompt(self, problem: World, row: int, random: Random) -> list[Message]:
         options, extent = self.options, self.options.extent
-        if not any(self._decoys().values()) or row < options.decoys_from:
+        if not (any(self._decoys().values()) or options.lookalikes) or row < options.decoys_from:
             return self.prompt(problem)
-        crowded = decoys.with_obstacles(problem, options.decoys, extent, random)
+        crowded = decoys.with_obstacles(problem, options.decoys, options.lookalikes, extent, random)
         if options.prompt == "full":
             return self.prompt(crowded)
         lines = decoys.lines(problem, options.decoy_lines, extent, random)
@@ -145,6 +151,18 @@ class Gridworld(Task[World]):
         if not most or row < self.options.decoys_from:
             return []
         return decoys.branches(problem, most, self.options.extent, sign, random)
+
+    def decoy_blocks(
+        self, problem: World, row: int, direction: Direction, random: Random
+    ) -> Sequence[Expansion]:
+        options = self.options
+        if not options.decoy_blocks or row < options.decoys_from:
+            return []
+        crowded = decoys.with_obstacles(
+            problem, options.decoys, options.lookalikes, options.extent, random
+        )
+        sign = self.space(problem, direction).sign
+        return decoys.expansions(crowded, options.decoy_blocks, options.extent, sign, random)
 
     def _decoys(self) -> dict[str, int]:
         return {
@@ -161,6 +179,18 @@ class Gridworld(Task[World]):
             for kind, count in self._decoys().items()
             if count
         ]
+        if self.options.lookalikes:
+            declared.append(
+                f"from row {self.options.decoys_from}, training prompts list as obstacles "
+                f"{self.options.lookalikes:.0%} of the cells outside the grid whose coordinates "
+                "end in the same digits as an open cell's"
+            )
+        if self.options.decoy_blocks:
+            declared.append(
+                f"from row {self.options.decoys_from}, training adds {self.options.decoy_blocks} "
+                "blocks that expand cells outside the grid, where only a listed obstacle or a "
+                "boundary line of the grid blocks a move"
+            )
         if self.options.mazes:
             declared.append(
                 f"{self.options.mazes:.0%} of training worlds are mazes of the three largest "

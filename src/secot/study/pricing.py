@@ -1,0 +1,341 @@
+"""What each step of a study costs in GPU hours and disk, before any has run.
+
+Every model's config and tokenizer is read, and a sample of each step's problems gives the lengths.
+The rest is formulas for an A100: see `planning/speed.py` and `training/costs.py`.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from secot.data.build import split_sizes
+from secot.data.examples import as_turns
+from secot.data.splits import split_problems
+from secot.errors import UserError
+from secot.evaluation.room import solver_trace
+from secot.evaluation.run import asked_budget
+from secot.evaluation.subject import drawn_sizes
+from secot.files import read_rows
+from secot.models.codec import Codec
+from secot.models.records import read_record
+from secot.models.tiny import TINY, tiny_codec, tiny_config
+from secot.planning import speed
+from secot.planning.shape import Shape
+from secot.planning.speed import Card
+from secot.study.steps import Step
+from secot.tasks import load_task, read_problems
+from secot.tasks.base import Task
+from secot.traces.format import STEP_END, TraceFormat
+from secot.training.corpus import Corpus
+from secot.training.costs import Hardware, Lengths, Workload, rollout_sample
+
+_SAMPLE = 24
+_BYTES_PER_TOKEN = 3
+"""Of text in a JSONL file."""
+_BLOCK_TOKENS = 50
+_STEP_TOKENS = 30
+"""Of one proposed step, in a search."""
+
+
+class Price(NamedTuple):
+    gpus: int = 0
+    phases: dict[str, float] = {}  # noqa: RUF012
+    """Seconds of wall time."""
+    disk: float = 0
+    """Bytes, at the most."""
+    kept: float = 0
+    host_memory: float | None = None
+    stop_seconds: float = 0
+    """From a request to stop until the work is saved."""
+    cannot_fit: float | None = None
+    """The share of an evaluation's sample whose solver's trace has no room."""
+
+    @property
+    def hours(self) -> float:
+        return sum(self.phases.values()) / 3600
+
+
+class _Model(NamedTuple):
+    """A checkpoint, whether or not it exists yet."""
+
+    shape: Shape
+    codec: Codec
+    task_options: dict[str, Any]
+    form: TraceFormat | None
+    """None if it has not learned our traces."""
+
+
+class _Sample(NamedTuple):
+    prompts: list[int]
+    replies: list[int]
+    depth: float
+    """The mean number of steps in a solution."""
+
+
+class Pricer:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.by_folder = {str(step.folder): step for step in steps}
+        self.price = cache(self._price)
+        self._made_by = cache(self._trained_model)
+        self._published = cache(self._published_model)
+        self._drawn: dict[str, list[Any]] = {}
+
+    def _price(self, step: Step) -> Price:
+        if step.kind == "report":
+            return Price()
+        try:
+            return getattr(self, f"_{step.kind}")(step, step.settings())
+        except UserError as error:
+            raise UserError(f"{step.link}: {error}") from None
+
+    # Models.
+
+    def _model(self, name: str, trust_remote_code: bool) -> _Model:
+        path = Path(name)
+        step = self.by_folder.get(name) or self.by_folder.get(str(path.parent.parent))
+        return self._made_by(step) if step else self._published(name, trust_remote_code)
+
+    def _published_model(self, name: str, trust_remote_code: bool) -> _Model:
+        from secot.models.attention import model_config
+
+        shape = Shape.of(model_config(name, trust_remote_code), trust_remote_code)
+        record = read_record(name)
+        form = TraceFormat.of(record["format"]) if record.get("format") else None
+        codec = Codec.load(name, trust_remote_code)
+        return _Model(shape, codec, record.get("task_options", {}), form)
+
+    def _start_of(self, step: Step) -> _Model:
+        from secot.models.attention import supported_config
+
+        settings = step.settings()
+        name = settings.model_name_or_path
+        if (name, step.kind) == (TINY, "sft"):
+            task, form, problems, _ = self._training_data(settings)
+            texts = [message["content"] for p in problems for message in task.prompt(p)]
+            texts += [solver_trace(task, problem, form) for problem in problems]
+            codec = tiny_codec(texts, task.vocabulary(), settings.tiny)
+            return _Model(Shape.of(tiny_config(settings.tiny, codec)), codec, {}, None)
+        if name not in self.by_folder:
+            supported_config(name, settings.trust_remote_code)
+        return self._model(name, settings.trust_remote_code)
+
+    def _trained_model(self, step: Step) -> _Model:
+        settings, start = step.settings(), self._start_of(step)
+        if step.kind == "grpo":
+            return start._replace(task_options=start.task_options | settings.task_options)
+        task, form, _, _ = self._training_data(settings)
+        return _Model(start.shape, self._marked(start.codec), task.options.model_dump(), form)
+
+    @staticmethod
+    @cache
+    def _marked(codec: Codec) -> Codec:
+        return Codec(copy.deepcopy(codec.tokenizer), codec.stop_ids).with_markers()
+
+    # Problems.
+
+    def _problems(self, task: Task[Any], split: str, count: int) -> list[Any]:
+        key = f"{type(task)} {task.options} {split} {min(count, _SAMPLE)}"
+        if key not in self._drawn:
+            drawn = split_problems(task, split, 0, range(min(count, _SAMPLE)))
+            self._drawn[key] = [problem for problem, _ in drawn]
+        return self._drawn[key]
+
+    def _training_data(self, settings: Any) -> tuple[Task[Any], TraceFormat, list[Any], int]:
+        """The task, the format, a sample of the problems, and their number."""
+        if not (step := self.by_folder.get(str(settings.dataset_name))):
+            corpus = Corpus.open(settings.dataset_name, settings.task)
+            problems = list(islice(corpus.problems("train"), _SAMPLE))
+            return corpus.task, corpus.form, problems, corpus.card["splits"]["train"]["count"]
+        data = step.settings()
+        task = load_task(data.task, data.task_options)
+        sizes = split_sizes(data, task)
+        if "train" not in sizes:
+            raise UserError("its data set has no train split")
+        problems, count = self._split(task, data.problems, "train", sizes["train"])
+        return task, data.resolve(task), problems, count
+
+    def _split(
+        self, task: Task[Any], file: Path | None, split: str, size: int | None
+    ) -> tuple[list[Any], int]:
+        if file is None:
+            assert size is not None
+            return self._problems(task, split, size), size
+        problems = [problem for _, problem in islice(read_problems(task, file), size)]
+        return problems[:: math.ceil(len(problems) / _SAMPLE) or 1], len(problems)
+
+    def _measured(
+        self, codec: Codec, task: Task[Any], form: TraceFormat, problems: list[Any], shots: int = 0
+    ) -> _Sample:
+        examples = as_turns(task, self._problems(task, "train", shots), form) if shots else []
+        prompts = [len(codec.prompt_ids([*examples, *task.prompt(p)])) for p in problems]
+        traces = codec.encode_all([solver_trace(task, problem, form) for problem in problems])
+        depth = fmean(len(task.gold(problem, form.way)) for problem in problems)
+        return _Sample(prompts, [len(ids) + 1 for ids in traces], depth)
+
+    # Steps.
+
+    def _data(self, step: Step, settings: Any) -> Price:
+        task = load_task(settings.task, settings.task_options)
+        form, disk, seconds = settings.resolve(task), 0.0, 0.0
+        model = settings.proposer and self._model(settings.proposer, settings.trust_remote_code)
+        for split, size in split_sizes(settings, task).items():
+            problems, count = self._split(task, settings.problems, split, size)
+            texts = [
+                f"{task.prompt(p)}{task.dump(p)}{solver_trace(task, p, form)}" for p in problems
+            ]
+            disk += count * fmean(map(len, texts or [""]))
+            if model and problems:
+                sample = self._measured(model.codec, task, _cot(task), problems, shots=2)
+                branches = settings.beam, settings.branches
+                seconds += _search_seconds(step, settings, model, sample, count, *branches)
+        if not model:
+            return Price(step.resources.gpus, {}, disk, disk)
+        return _engine_price(step, model, seconds, disk)
+
+    def _sft(self, step: Step, settings: Any) -> Price:
+        model = self._made_by(step)
+        task, form, problems, count = self._training_data(settings)
+        sample = self._measured(model.codec, task, form, problems)
+        replies: list[float] = list(sample.replies)
+        if settings.max_blocks:
+            blocks = [solver_trace(task, problem, form).count(STEP_END) for problem in problems]
+            shares = (min(1, settings.max_blocks / max(1, number)) for number in blocks)
+            replies = [reply * share for reply, share in zip(replies, shares, strict=True)]
+        lengths = Lengths(fmean(sample.prompts), replies, form.in_blocks)
+        return _training_price(step, settings, model.shape, count, lengths)
+
+    def _grpo(self, step: Step, settings: Any) -> Price:
+        model = self._made_by(step)
+        task = load_task(settings.task, model.task_options)
+        count = settings.count or task.split_sizes()["train"]
+        if settings.dataset_name:
+            count = min(count, self._training_data(settings)[3])
+        elif probe := self.by_folder.get(str(settings.plan)):
+            count = min(count, probe.settings().count or count)
+        elif settings.plan and settings.plan.is_file():
+            count = min(count, sum(1 for _ in read_rows(settings.plan)))
+        form = model.form or _cot(task)
+        sample = self._measured(model.codec, task, form, self._problems(task, "train", count))
+        budget = settings.trainer_value("max_completion_length")
+        replies = rollout_sample(sample.replies, budget, model.form is not None)
+        lengths = Lengths(fmean(sample.prompts), replies)
+        return _training_price(step, settings, model.shape, count, lengths)
+
+    def _answered(
+        self, settings: Any, splits: list[str] | None, untrained_shots: int
+    ) -> tuple[_Model, TraceFormat, list[tuple[_Sample, int]]]:
+        """For each set of problems that a model answers, a sample and their number."""
+        model = self._model(settings.model, settings.trust_remote_code)
+        task = load_task(settings.task, model.task_options | settings.task_options)
+        form = TraceFormat(trace=settings.trace).resolve(task) if settings.trace else None
+        form = model.form if model.form and settings.trace in (None, model.form.trace) else form
+        form = form or _cot(task)
+        shots = (0 if model.form else untrained_shots) if settings.shots is None else settings.shots
+        sets = [
+            self._split(task, None, split, size)
+            for split, size in drawn_sizes(settings, task, splits).items()
+        ]
+        if settings.problems:
+            sets.append(self._split(task, settings.problems, "", settings.count))
+        if not any(count for _, count in sets):
+            raise UserError("sizes: every split is empty")
+        return (
+            model,
+            form,
+            [
+                (self._measured(model.codec, task, form, problems, shots), count)
+                for problems, count in sets
+                if count
+            ],
+        )
+
+    def _eval(self, step: Step, settings: Any) -> Price:
+        searches = settings.method == "tot"
+        model, form, sets = self._answered(settings, None, 2 if searches else 0)
+        context = settings.vllm_args.get("max_model_len") or model.shape.context
+        asked = asked_budget(settings, form.in_blocks)
+        attempts = settings.samples if settings.method in ("pass@k", "self-consistency") else 1
+        seconds = disk = misfits = 0.0
+        for sample, count in sets:
+            prompt = fmean(sample.prompts)
+            rooms = [asked if form.in_blocks else min(asked, context - n) for n in sample.prompts]
+            misfits += count * fmean(map(int.__gt__, sample.replies, rooms))
+            replies = rollout_sample(sample.replies, max(1, max(rooms)), model.form is not None)
+            disk += count * attempts * (prompt + fmean(replies)) * _BYTES_PER_TOKEN
+            if searches:
+                branches = settings.tot.breadth, settings.tot.proposals
+                seconds += _search_seconds(step, settings, model, sample, count, *branches)
+            elif form.in_blocks:  # Blocks are short, and share their prompt's cache.
+                blocks = count * fmean(replies) / _BLOCK_TOKENS
+                seconds += _seconds(step, settings, model, blocks, 0, [_BLOCK_TOKENS])
+            else:
+                seconds += _seconds(step, settings, model, count * attempts, prompt, replies)
+        price = _engine_price(step, model, seconds, disk)
+        return price._replace(cannot_fit=misfits / sum(count for _, count in sets))
+
+    def _probe(self, step: Step, settings: Any) -> Price:
+        model, _, sets = self._answered(settings, ["train"], 2)
+        seconds = disk = 0.0
+        for sample, count in sets:
+            stages = sample.depth + len(settings.temperatures)
+            rare = settings.rare_effort * settings.rare_repeats * sample.depth
+            replies = rollout_sample(
+                sample.replies, settings.max_new_tokens, model.form is not None
+            )
+            rollouts = count * (stages * settings.rollouts + rare)
+            seconds += _seconds(step, settings, model, rollouts, 0, replies)
+            disk += count * stages * 1000
+        return _engine_price(step, model, seconds, disk)
+
+
+def _cot(task: Task[Any]) -> TraceFormat:
+    return TraceFormat(trace="cot").resolve(task)
+
+
+def _seconds(
+    step: Step, settings: Any, model: _Model, count: float, prompt: float, replies: Sequence[float]
+) -> float:
+    gpus, card = settings.vllm_args.get("tensor_parallel_size", 1), Card(step.resources.gpu_gib)
+    return speed.generation_seconds(
+        model.shape, card, count / settings.shards, prompt, replies, gpus
+    )
+
+
+def _search_seconds(
+    step: Step, settings: Any, model: _Model, sample: _Sample, count: int, beam: int, proposals: int
+) -> float:
+    """At each depth, every state of the beam gets its proposals, and about half are judged."""
+    states = count * sample.depth * beam
+    proposing = _seconds(step, settings, model, states * proposals, 0, [_STEP_TOKENS])
+    # A question about a path shares the problem with the others, and then goes its own way.
+    question = sample.depth * _STEP_TOKENS / 4 + _STEP_TOKENS
+    reading = _seconds(step, settings, model, 2 * count, fmean(sample.prompts), [1])
+    return (
+        proposing + reading + _seconds(step, settings, model, states * proposals / 2, question, [1])
+    )
+
+
+def _engine_price(step: Step, model: _Model, seconds: float, disk: float) -> Price:
+    phases = {"start": speed.engine_start_seconds(model.shape), "answers": seconds}
+    return Price(max(step.resources.gpus, 1), phases, disk, disk)
+
+
+def _training_price(step: Step, settings: Any, shape: Shape, count: int, lengths: Lengths) -> Price:
+    resources = step.resources
+    hardware = Hardware(
+        resources.processes, max(resources.gpus, 1), resources.sharding, Card(resources.gpu_gib)
+    )
+    workload = Workload(settings, hardware, shape, count, lengths, new_rows=step.kind == "sft")
+    return Price(
+        hardware.gpus,
+        workload.seconds,
+        workload.disk_bytes,
+        workload.kept_bytes,
+        workload.host_bytes,
+        stop_seconds=workload.step_seconds + workload.save_seconds,
+    )
