@@ -213,7 +213,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint and (file := self._rollouts_file(checkpoint)).exists():
-            self._step, self._buffered_inputs = torch.load(file, map_location=self.args.device)
+            self._step, self._buffered_inputs = torch.load(file, self.args.device.type)
 
     def release(self) -> None:
         super().release()
