@@ -1,5 +1,9 @@
 """Settings, errors and output folders, which all commands share."""
 
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
 from support import ROOT, WORLD, document, execute, program, refused, rows, run, save
 
@@ -104,3 +108,53 @@ def test_output_of_format_1_opens_and_a_later_format_is_refused(tmp_path):
     assert "Surprisal of the guidance" in page.read_text()
     (out / "run.json").write_text('{"format_version": 99}')
     refused("upgrade secot", "report", out, out=tmp_path / "later")
+
+
+def test_a_failed_overwrite_leaves_the_old_result(tmp_path):
+    answers = run("data", task="gridworld", count=2, out=tmp_path / "data") / "train.jsonl"
+    out = run("score", task="gridworld", answers=answers, out=tmp_path / "out")
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    refused("lacks the key", "score", task="game24", answers=answers, overwrite=True, out=out)
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_overwrite_deletes_only_what_secot_wrote(tmp_path):
+    options = {"task": "gridworld", "out": tmp_path / "out"}
+    out = run("data", count=2, split="test", **options)
+    mine = save(out / "mine.jsonl", [WORLD])
+    nested = run("score", task="gridworld", answers=out / "test.jsonl", out=out / "score")
+    run("data", problems=mine, overwrite=True, **options)
+    names = {path.name for path in out.iterdir()} - {".lock"}
+    assert names == {"mine.jsonl", "score", "train.jsonl", "card.json", "README.md", "run.json"}
+    assert document(nested / "summary.json")["correct"] == 2
+    assert document(out / "run.json")["settings"]["out"] == str(out)
+
+
+@pytest.mark.parametrize("renames", range(1, 8))
+def test_a_kill_while_a_result_is_replaced_loses_nothing(tmp_path, monkeypatch, renames):
+    options = {"task": "gridworld", "out": tmp_path / "out"}
+    out, real, done = run("data", count=2, **options), Path.replace, []
+
+    def replace_until_killed(path, target):
+        if ".replacement" not in str(target):
+            done.append(target)
+            if len(done) == renames:
+                raise KeyboardInterrupt
+        return real(path, target)
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Path, "replace", replace_until_killed)
+        run("data", count=3, overwrite=True, **options)
+    run("data", count=3, overwrite=True, **options)
+    assert len(rows(out / "train.jsonl")) == 3
+    assert document(out / "run.json")["status"] == "complete"
+    assert not (out / ".replacement").exists()
+
+
+def test_editing_a_task_of_ones_own_makes_its_results_stale(tmp_path):
+    shutil.copy(ROOT / "examples/jugs.py", tmp_path)
+    command = program("data", task="jugs:Jugs", count=2, out="out")
+    execute(command, cwd=tmp_path)
+    with (tmp_path / "jugs.py").open("a") as file:
+        file.write("CHANGED = True\n")
+    assert "different code of the task" in execute(command, status=2, cwd=tmp_path).stderr

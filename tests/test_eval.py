@@ -8,7 +8,7 @@ import torch
 from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, save
 
 from secot.decoding.driver import drive
-from secot.decoding.greedy import DraftRecord, check_draft, finish
+from secot.decoding.greedy import Answer, DraftRecord, check_draft, finish
 from secot.errors import Interrupted
 from secot.evaluation.run import EvalSettings
 from secot.evaluation.subject import Subject
@@ -273,3 +273,42 @@ def test_a_job_that_was_given_gpus_never_runs_on_the_cpu(trained, data, tmp_path
         refused(cause, "sft", **training)
         refused(cause, "grpo", **training)
     run("check", **training)
+
+
+def test_rescoring_keeps_what_was_seen_and_what_was_trained(trained, data, tmp_path):
+    options = {"problems": data("cot") / "train.jsonl", "trace": "se-cot"}
+    _, summary = evaluated(trained("cot"), tmp_path / "eval", **options)
+    assert summary["format"]["trace"] == "cot"
+    for name, seen in (("eval/samples.jsonl", 8), (data("cot") / "train.jsonl", None)):
+        out = run("score", task="Gridworld", answers=tmp_path / name, out=tmp_path / str(seen))
+        again = document(out / "summary.json")
+        assert again["seen_in_training"] == seen
+        assert again["task_options"]["train_size"] == 4
+
+
+def test_a_problem_below_the_training_range_is_outside_it(tmp_path):
+    answers = save(tmp_path / "a.jsonl", [{"problem": {"numbers": [2, 3, 4]}, "completion": ""}])
+    summary = document(
+        run("score", task="game24", answers=answers, out=tmp_path / "o") / "summary.json"
+    )
+    assert [summary["figures"][name]["count"] for name in ("inside", "outside")] == [0, 1]
+
+
+def test_unreadable_answers_do_not_vote(base, tmp_path):
+    from secot.evaluation.run import Evaluator
+
+    options = {"task": "prontoqa", "count": 1, "method": "self-consistency"}
+    settings = EvalSettings(model=str(base), out=tmp_path, **options)
+    subject = Subject.of(settings, None, 0)
+    evaluator = Evaluator(settings, subject, 10**6)
+    words = ("yes", "no", "unknown", "true", "true")
+    answers = [Answer(f"<answer>{word}</answer>", False, 1) for word in words]
+    assert "true" in evaluator._row(evaluator._pose(subject.items[0]), answers, {})["completion"]
+
+
+def test_a_report_names_an_unfinished_run(trained, tmp_path, monkeypatch):
+    evaluated(trained("cot"), tmp_path / "runs/seed0", count=2, max_new_tokens=5)
+    monkeypatch.setenv("SECOT_STOP_FILE", str(tmp_path))
+    with pytest.raises(Interrupted):
+        evaluated(trained("cot"), tmp_path / "runs/seed1", count=2, max_new_tokens=5)
+    refused("seed1 is unfinished", "report", tmp_path / "runs", out=tmp_path / "report")

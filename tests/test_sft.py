@@ -473,3 +473,20 @@ def test_validation_covers_every_problem_and_keeps_every_gpu_busy(count, problem
         parts = [range(problems)[s.part :: s.parts] for s in shares if s.step == step]
         assert all(parts)
         assert sorted(number for part in parts for number in part) == list(range(problems))
+
+
+def test_a_model_stays_until_its_replacement_is_complete(base, data, tmp_path, monkeypatch):
+    out = sft(base, data("cot"), tmp_path / "out", max_steps=2, candidates=2, keep_candidates=True)
+    (out / "NOTES.txt").touch()
+    old = (out / "model.safetensors").read_bytes()
+    with pytest.raises(UserError, match="too long"):
+        sft(base, data("cot"), out, overwrite=True, max_length=10)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        sft(base, data("cot"), out, overwrite=True, max_steps=3)
+    assert (out / "model.safetensors").read_bytes() == old
+    assert document(out / "run.json")["status"] == "complete"
+    sft(base, data("cot"), out, overwrite=True, max_steps=3)
+    assert document(out / "run.json")["training"]["resumed_from"] == "checkpoint-1"
+    assert document(out / "secot.json")["step"] == 3
+    assert (out / "NOTES.txt").exists() and not (out / "steps").exists()

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 from math import inf
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,8 +11,9 @@ from published import stand_ins
 from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, started, wait_for
 
 from secot.errors import UserError
-from secot.settings import read_config
+from secot.settings import parse_arguments, read_config
 from secot.study.design import Design, Resources, read_design
+from secot.study.run import StudySettings
 from secot.study.slurm import job_script, sbatch_command
 from secot.study.steps import plan_study
 from secot.training.grpo import GrpoSettings
@@ -235,3 +237,29 @@ def test_every_shipped_recipe_is_sound(path):
     )
     settings.check_trainer_options(8)
     assert settings.trainer_value("learning_rate") == float(read_config(path)["learning_rate"])
+
+
+def test_a_study_file_is_read_as_its_author_meant_it(tmp_path):
+    (tmp_path / "study.yaml").write_text(
+        "tasks:\n  gridworld:\n    tests:\n      mix:\n"
+        "methods:\n  se-cot:\n  cot:\n    probe:\n"
+        "seeds: [010]\ncluster:\n  time: 12:00:00\n"
+    )
+    flags = ["study.yaml", "--set.methods.se-cot.sft.max-steps", "7"]
+    design = read_design(
+        tmp_path / "study.yaml", None, parse_arguments(StudySettings, flags, "").changes
+    )
+    assert list(design.methods) == ["se-cot", "cot"]
+    assert (design.methods["se-cot"].sft, design.methods["cot"].probe) == ({"max_steps": 7}, {})
+    assert (design.tasks["gridworld"].tests, design.seeds) == ({"mix": {}}, [10])
+    assert design.resources("sft", True).time == "12:00:00"
+    assert StudySettings.of({"file": "f", "out": "~/runs"}).out == Path.home() / "runs"
+
+
+def test_a_method_keeps_the_prompt_of_the_one_that_it_starts_from(tmp_path):
+    changes = {"methods": {"cot": {"task_options": {"prompt": "full"}}}}
+    steps = plan_study(read_design(written(tmp_path), None, changes), tmp_path).links
+    prompts = {
+        name: steps[f"evals/{name}"].values["task_options"]["prompt"] for name in STUDY["methods"]
+    }
+    assert prompts == {"direct": "compact", "cot": "full", "tot": "full", "grpo": "full"}

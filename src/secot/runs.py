@@ -1,33 +1,39 @@
 """Output folders. Each has a `run.json` that says what made it and whether it is complete.
 
 The same command resumes an unfinished folder and leaves a finished one alone. Another command, or
-other settings, is refused unless `overwrite` is set.
+other settings, is refused unless `overwrite` is set. The new run then works in `.replacement/`,
+inside the folder, and takes the old result's place only once it is complete.
 """
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock, Timeout
 
 from secot import __version__
 from secot.errors import UserError
 from secot.files import Row, read_json, write_json
+from secot.outputs import written_by
 from secot.settings import Settings
 
 FORMAT_VERSION = 1
+TASK_CODE = "code of the task"
+"""An input that 0.1.0 did not record."""
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "vllm", "deepspeed", "numpy")
+_REPLACEMENT, _CLEARED = ".replacement", ".cleared"
 _BOOKKEEPING = {".lock", "run.json", ".run.json.draft"}
 
 
 class RunSettings(Settings):
     overwrite: bool = False
-    """Replace an earlier secot run in the output folder."""
+    """Replace an earlier secot run in the output folder, once the new one is complete."""
 
     incidental: ClassVar[frozenset[str]] = frozenset()
     """Settings that may change between attempts: speed knobs, and paths whose content is hashed."""
@@ -35,6 +41,9 @@ class RunSettings(Settings):
     def decisive(self, with_defaults: bool = True) -> Row:
         passed_over = {"overwrite", "out", "output_dir", *self.incidental}
         return self.model_dump(mode="json", exclude=passed_over, exclude_defaults=not with_defaults)
+
+
+S = TypeVar("S", bound=RunSettings)
 
 
 @dataclass
@@ -97,18 +106,36 @@ def exclusive(folder: Path, command: str) -> Iterator[None]:
         lock.release()
 
 
+def staged(settings: S, command: str, key: str = "out") -> S:
+    """The settings with the folder that this attempt writes to, for `open_run`."""
+    folder: Path = getattr(settings, key)
+    replacement = folder / _REPLACEMENT
+    if (replacement / _CLEARED).exists():  # A kill came while the new result was moving in.
+        with exclusive(folder, command):
+            _move_in(replacement, command)
+    if not (settings.overwrite and (folder / "run.json").is_file()):
+        return settings
+    earlier = read_versioned(folder / "run.json")
+    if earlier["command"] != command:
+        return settings  # `open_run` refuses it.
+    if earlier["status"] != "complete" and not _difference(earlier, settings, earlier["inputs"]):
+        return settings  # It is this command's own unfinished attempt.
+    _refuse_deleting_inputs(settings, folder, command)
+    return settings.model_copy(update={key: replacement})
+
+
 @contextmanager
 def open_run(
     folder: Path, command: str, settings: RunSettings, inputs: Mapping[str, str]
 ) -> Iterator[Run]:
     """Claim `folder`, and mark it complete when the block ends without an error."""
-    created = not folder.exists()
-    with exclusive(folder, command):
+    created, replaces = not folder.exists(), folder.name == _REPLACEMENT
+    with ExitStack() as locks:
+        for held in [folder.parent, folder] if replaces else [folder]:
+            locks.enter_context(exclusive(held, command))
         run = _claim(folder, command, settings, dict(inputs))
         if run.finished:
             print(f"{folder} is already complete", file=sys.stderr)
-            yield run
-            return
         try:
             yield run
         except Exception:
@@ -117,8 +144,51 @@ def open_run(
                 if created:
                     shutil.rmtree(folder, ignore_errors=True)
             raise
-        run.note(status="complete")
-        remove(*run.scratch)
+        if not run.finished:
+            run.note(status="complete")
+            remove(*run.scratch)
+        if replaces:
+            _move_in(folder, command)
+
+
+def _move_in(replacement: Path, command: str) -> None:
+    """Put a complete result in the place of the old one. After a kill, this can start again."""
+    folder = replacement.parent
+    if not (replacement / _CLEARED).exists():
+        Run(folder, read_versioned(folder / "run.json")).note(
+            status="replaced", inputs={"replaced": "in part"}
+        )
+        _delete_outputs(folder, command)
+        (replacement / _CLEARED).touch()
+    for path in [path for path in replacement.rglob("*") if path.is_file()]:
+        if path.name not in {*_BOOKKEEPING, _CLEARED}:
+            target = folder / path.relative_to(replacement)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+    if (replacement / "run.json").exists():
+        record = read_versioned(replacement / "run.json")
+        own = {key: str(folder) for key in ("out", "output_dir") if key in record["settings"]}
+        Run(folder, record).note(settings=record["settings"] | own)
+    shutil.rmtree(replacement, ignore_errors=True)
+
+
+def _delete_outputs(folder: Path, command: str) -> None:
+    paths = written_by(command, folder)
+    remove(*reversed(paths))  # A data set's card goes last, since it names the other files.
+    for parent in sorted({path.parent for path in paths} - {folder}):
+        with suppress(OSError):  # It still holds a user's files.
+            os.removedirs(parent)
+
+
+def _refuse_deleting_inputs(settings: RunSettings, folder: Path, command: str) -> None:
+    doomed = [path.resolve() for path in written_by(command, folder)]
+    for value in settings.model_dump(exclude={"out", "output_dir"}).values():
+        for given in value if isinstance(value, list) else [value]:
+            if isinstance(given, Path | str) and given and os.path.exists(given):
+                path = Path(given).resolve()
+                inside = path.is_relative_to(folder.resolve())
+                if inside and any(d.is_relative_to(path) or path.is_relative_to(d) for d in doomed):
+                    raise UserError(f"--overwrite would delete the input {given}")
 
 
 def is_busy(folder: Path) -> bool:
@@ -147,20 +217,15 @@ def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Ru
     if (folder / "run.json").exists():
         earlier = read_versioned(folder / "run.json")
         difference = _difference(earlier, settings, inputs)
-        if not settings.overwrite:
-            if difference:
-                raise UserError(
-                    f"{folder} holds a run with {difference}; choose another folder, "
-                    "or add --overwrite"
-                )
+        if not difference:
             return Run(folder, earlier)
-        for value in settings.model_dump(exclude={"out", "output_dir"}).values():
-            for path in value if isinstance(value, list) else [value]:
-                is_input = isinstance(path, Path | str) and path and Path(path).exists()
-                if is_input and Path(path).resolve().is_relative_to(folder.resolve()):
-                    raise UserError(f"--overwrite would delete the input {path}")
+        if not settings.overwrite:
+            raise UserError(
+                f"{folder} holds a run with {difference}; choose another folder, or add --overwrite"
+            )
+        # After `staged`, only an unfinished attempt is here, and its inputs no longer hold.
         Run(folder, earlier).note(status="running", inputs={"replaced": "in part"})
-        remove(*_contents(folder))
+        _delete_outputs(folder, command)
     return begin_run(folder, command, settings, inputs)
 
 
@@ -184,7 +249,8 @@ def _difference(earlier: Row, settings: RunSettings, inputs: Row) -> str | None:
         if then.get(key) != now.get(key):
             return f"{key}={then.get(key)!r} (now {now.get(key)!r})"
     for key in earlier["inputs"] | inputs:
-        if earlier["inputs"].get(key) != inputs.get(key):
+        unrecorded = key == TASK_CODE and key not in earlier["inputs"]
+        if earlier["inputs"].get(key) != inputs.get(key) and not unrecorded:
             return f"different {key}"
     return None
 

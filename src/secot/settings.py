@@ -2,19 +2,21 @@
 
 import argparse
 import difflib
+import os
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from secot.errors import UserError, one_line
 from secot.files import open_text
 
 MAX_YAML_CHARS = 1_000_000
 MAX_YAML_VALUES = 100_000
+_HOLD_NAMES = ("methods", "models", "tasks", "tests", "sizes")
 
 
 class Settings(BaseModel):
@@ -29,6 +31,12 @@ class Settings(BaseModel):
 
     positional: ClassVar[str | None] = None
     """The field that the command line takes without a flag."""
+
+    @field_validator("*")
+    @classmethod
+    def _home_folder(cls, value: Any) -> Any:
+        """No shell has seen a path that comes from a file."""
+        return Path(os.path.expanduser(value)) if isinstance(value, Path) else value
 
     @classmethod
     def of(cls, values: Mapping[str, Any], where: str = "") -> Self:
@@ -65,6 +73,16 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1}: {key.value} stands twice")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _construct_integer(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    """YAML 1.1 reads 010 as octal, and 12:00:00 in base 60. People mean ten, and a time."""
+    if ":" in node.value:
+        return node.value
+    return int(node.value) if node.value.lstrip("+-").isdigit() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _construct_integer)
 
 
 def parse_yaml(text: str, where: str) -> Any:
@@ -159,7 +177,17 @@ def _other_flags(arguments: list[str]) -> dict[str, Any]:
         if not flag.startswith("--"):
             raise UserError(f"unexpected argument {flag!r}")
         value: Any = parse_yaml(words.pop(0), flag) if words and words[0][:2] != "--" else True
-        for key in reversed(flag[2:].replace("-", "_").split(".")):
+        for key in reversed(_keys_of(flag)):
             value = {key: value}
         values = merge(values, value)
     return values
+
+
+def _keys_of(flag: str) -> list[str]:
+    """A hyphen in a setting means an underscore. In a name that a user chose, it is itself."""
+    keys: list[str] = []
+    is_name = False
+    for part in flag[2:].split("."):
+        keys.append(part if is_name else part.replace("-", "_"))
+        is_name = not is_name and keys[-1] in _HOLD_NAMES
+    return keys

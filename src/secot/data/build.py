@@ -23,7 +23,7 @@ from secot.models.engine import open_engine
 from secot.models.records import model_hash, read_record
 from secot.models.remembering import RememberingEngine
 from secot.progress import progress
-from secot.runs import RunSettings, open_run
+from secot.runs import RunSettings, open_run, staged
 from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem, read_problems, source_hashes
 from secot.tasks.base import Message, Task
@@ -78,6 +78,7 @@ class _Item(NamedTuple):
 
 def build_data(settings: DataSettings) -> Row:
     """Write the data set, and return its card."""
+    settings = staged(settings, "data")
     task = load_task(settings.task, settings.task_options)
     form = settings.resolve(task)
     sizes = split_sizes(settings, task)

@@ -23,8 +23,9 @@ from secot.files import Row, read_json, stable_hash, write_json, write_rows
 from secot.models.codec import Ids
 from secot.models.engine import Engine, Request, open_engine
 from secot.models.records import training_keys
-from secot.runs import open_run
+from secot.runs import open_run, staged
 from secot.tasks import content_key, grade
+from secot.tasks.base import UNPARSABLE
 
 __all__ = ["EvalSettings", "evaluate", "print_summary"]
 
@@ -164,7 +165,12 @@ class Evaluator:
         item, method, chosen = posed.item, self.settings.method, answers[0]
         if method == "self-consistency":
             found = [(a, self.task.find_answer(a.text)) for a in answers if not a.cut_off]
-            ballots = [(answer, self.task.vote(text)) for answer, text in found if text]
+            readable = [
+                (answer, text)
+                for answer, text in found
+                if text and self.task.check(item.problem, text).failure != UNPARSABLE
+            ]
+            ballots = [(answer, self.task.vote(text)) for answer, text in readable]
             votes = Counter(vote for _, vote in ballots)
             chosen = max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else chosen
         # Without a record, the format of a model's text is whatever the audit makes of it.
@@ -179,8 +185,9 @@ class Evaluator:
                 {"completion": a.text, "correct": not verdict.failure, "failure": verdict.failure}
                 for a, verdict in zip(answers, verdicts, strict=True)
             ]
-        seen = content_key(self.task, item.problem) in self.trained_on
-        return row | {"seen_in_training": seen, "budget": posed.budget, "fits": posed.fits}
+        if self.subject.record:  # What any other model was trained on is unknown.
+            row["seen_in_training"] = content_key(self.task, item.problem) in self.trained_on
+        return row | {"budget": posed.budget, "fits": posed.fits}
 
     def with_room(self, item: Item, row: Row) -> Row:
         """A row that 0.1.0 saved for resuming does not say what room it had."""
@@ -196,6 +203,7 @@ def asked_budget(settings: EvalSettings, in_blocks: bool) -> int:
 
 def evaluate(settings: EvalSettings) -> Row:
     """Write `samples.jsonl` and `summary.json`, and return the summary."""
+    settings = staged(settings, "eval")
     subject = Subject.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
     trained = (subject.record.get("format") or {}).get("trace")
     if subject.form.in_blocks and (trained != "se-cot-tree" or settings.heat or subject.shots):
@@ -226,7 +234,7 @@ def evaluate(settings: EvalSettings) -> Row:
             "budget": {"asked": evaluator.budget, "least": min(row["budget"] for row in rows)},
             "model": settings.model,
             "seeds": [record.get("seed"), settings.seed],
-            "format": subject.form.model_dump() if trained else None,
+            "format": record["format"] if trained else None,
             "proposed": evaluator.proposed,
             "step": record.get("step"),
             "validation": record.get("validation", []),

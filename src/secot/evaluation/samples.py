@@ -73,7 +73,7 @@ def figures_of(row: Row, facts: Row) -> list[str]:
     if not hardest or row["split"] != hardest["split"]:
         figures.append("mix")
         if ranges:
-            inside = all(features[axis] <= high for axis, (_, high) in ranges.items())
+            inside = all(low <= features[axis] <= high for axis, (low, high) in ranges.items())
             figures.append("inside" if inside else "outside")
     if hardest and all(features[key] == value for key, value in hardest["features"].items()):
         figures.append("hardest")
@@ -114,7 +114,9 @@ def summarise(rows: Sequence[Row], facts: Row) -> Row:
         **_ceilings(rows, groups),
         "unparsable": _share(row["failure"] == UNPARSABLE for row in rows),
         "wrong": _share(row["failure"] not in apart for row in rows),
-        "seen_in_training": sum(bool(row.get("seen_in_training")) for row in rows),
+        "seen_in_training": sum(row["seen_in_training"] for row in rows)
+        if all("seen_in_training" in row for row in rows)
+        else None,
         "unseen": _share(row["correct"] for row in rows if not row.get("seen_in_training")),
         "scores": {
             score: {name: _share(row["scores"][score] for row in groups[name]) for name in FIGURES}
@@ -181,3 +183,5 @@ def print_summary(summary: Row) -> None:
             f"{count:,} of {summary['count']:,} problems cannot fit: the prompt and the solver's "
             f"trace exceed the budget or the model's context ({ceiling_text(ceilings['all'])})"
         )
+    if count := summary["seen_in_training"]:
+        print(f"{count:,} of {summary['count']:,} problems were seen in training")

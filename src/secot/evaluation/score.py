@@ -17,8 +17,8 @@ from secot.evaluation.samples import (
 )
 from secot.files import Row, file_hash, read_json, read_rows, write_json, write_rows
 from secot.progress import progress
-from secot.runs import RunSettings, open_run, read_versioned
-from secot.tasks import load_task, parse_problem
+from secot.runs import RunSettings, open_run, read_versioned, staged
+from secot.tasks import code_hash, load_task, parse_problem
 from secot.tasks.base import Task
 from secot.traces.format import TraceFormat
 
@@ -65,8 +65,8 @@ def regrade(task: Task[Any], row: Row, where: str, item_id: str, split: str, fac
     graded = graded_row(
         task, item, _text(row["completion"], where), cut_off, form, bool(facts.get("proposed"))
     )
-    if facts and "fits" in row:
-        graded |= {"budget": row["budget"], "fits": row["fits"]}
+    if facts:  # Only the evaluation that made these answers could know.
+        graded |= {key: row[key] for key in ("budget", "fits", "seen_in_training") if key in row}
     return graded | {key: row[key] for key in COSTS if type(row.get(key)) in (int, float)}
 
 
@@ -80,11 +80,13 @@ def _text(completion: Any, where: str) -> str:
 
 def score(settings: ScoreSettings) -> Row:
     """Write `samples.jsonl` and `summary.json`, and return the summary."""
+    settings = staged(settings, "score")
     task = load_task(settings.task)
     known = facts_beside(settings.answers)
-    known = known if known.get("task") == settings.task else {}
+    known = known if known.get("task", "").lower() == settings.task.lower() else {}
     task = load_task(settings.task, known.get("task_options", {}) | settings.task_options)
-    with open_run(settings.out, "score", settings, {"answers": file_hash(settings.answers)}) as run:
+    inputs = {"answers": file_hash(settings.answers), **code_hash(task)}
+    with open_run(settings.out, "score", settings, inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
         kept: list[Row] = []

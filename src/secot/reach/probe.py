@@ -20,7 +20,7 @@ from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, plan_row
 from secot.reach.rollouts import Walker
 from secot.reach.surprisal import policy_gap, surprisal
-from secot.runs import FORMAT_VERSION, open_run
+from secot.runs import FORMAT_VERSION, open_run, staged
 
 
 class ProbeSettings(SubjectSettings):
@@ -125,6 +125,7 @@ def _summary(rows: Sequence[Row], settings: ProbeSettings) -> Row:
 
 def probe(settings: ProbeSettings) -> Row:
     """Write `probe.jsonl`, `plan.jsonl` and `summary.json`, and return the summary."""
+    settings = staged(settings, "probe")
     subject = Subject.of(settings, ["train"], untrained_shots=2)
     if subject.form.trace not in ("cot", "se-cot"):
         raise UserError(f"the probe follows steps in one reply, and {subject.form.trace} has none")

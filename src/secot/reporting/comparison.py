@@ -189,7 +189,7 @@ def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[st
                 f"{method.facts['count']:,} problems ({ceiling_text(method.ceiling('all'))}), "
                 "because of its budget or its model's context."
             )
-        if seen := max(result.summary["seen_in_training"] for result in method.results):
+        if seen := max(result.summary["seen_in_training"] or 0 for result in method.results):
             yield (
                 f"{method.label} was trained on {seen:,} of these problems; see Runs for the rest."
             )
@@ -360,7 +360,7 @@ def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[B
                 for r in method.results
                 if r.summary["seen_in_training"]
             )
-            or "all are unseen",
+            or ("unknown" if method.facts["seen_in_training"] is None else "all are unseen"),
         ]
         for method in methods
     ]

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from secot.files import Row
 from secot.reach.mdp import Mdp
-from secot.runs import RunSettings, open_run
+from secot.runs import RunSettings, open_run, staged
 
 _NEEDED = ("dims", "branching", "temperature", "horizon", "distance")
 
@@ -53,9 +53,9 @@ def run_mdp(settings: MdpSettings) -> Row:
     if settings.out:
         from secot.reporting.mdp_paper import write_paper
 
-        with open_run(settings.out, "mdp", settings, {}) as run:
+        with open_run(staged(settings, "mdp").out or settings.out, "mdp", settings, {}) as run:
             if not run.finished:
-                write_paper(settings.out)
+                write_paper(run.folder)
         found: Row = {"report": str(settings.out / "report.html")}
     else:
         dims, branching, temperature, horizon, distance = (getattr(settings, k) for k in _NEEDED)

@@ -15,7 +15,7 @@ from secot.reporting.charts import style
 from secot.reporting.comparison import comparison_section
 from secot.reporting.reach import reach_section
 from secot.reporting.results import Result, comparisons
-from secot.runs import FORMAT_VERSION, RunSettings, open_run, read_run, read_versioned
+from secot.runs import FORMAT_VERSION, RunSettings, open_run, read_run, read_versioned, staged
 from secot.tasks import BUILT_IN, load_task
 
 
@@ -49,13 +49,20 @@ def _results(folder: Path, label: str | None) -> Iterator[Result]:
     if record.exists() and (study := read_versioned(record))["command"] == "study":
         for name, path in study["results"]:
             yield from _results(folder / path, f"{label} {name}" if label else name)
-    elif not record.exists() and (inside := sorted(folder.glob("*/summary.json"))):
+    elif not record.exists() and (inside := sorted(_runs_in(folder))):
         for path in inside:
-            yield from _results(path.parent, label)
+            yield from _results(path, label)
     else:
         read_run(folder, "eval", "score", "probe")
         summary = read_versioned(folder / "summary.json")
         yield Result(folder, label or summary["name"], summary)
+
+
+def _runs_in(folder: Path) -> Iterator[Path]:
+    """Unfinished ones too, so that a seed that was killed is named and not left out."""
+    for record in folder.glob("*/run.json"):
+        if read_versioned(record)["command"] in ("eval", "score", "probe"):
+            yield record.parent
 
 
 def _sections(settings: ReportSettings, results: list[Result]) -> Iterator[Section]:
@@ -84,17 +91,17 @@ def report(settings: ReportSettings) -> Row:
     if not results:
         raise UserError("the inputs hold no evaluation or probe")
     inputs = {f"input {n}": file_hash(r.folder / "summary.json") for n, r in enumerate(results, 1)}
-    with open_run(settings.out, "report", settings, inputs) as run:
+    with open_run(staged(settings, "report").out, "report", settings, inputs) as run:
         if not run.finished:
             with style():
                 sections = list(_sections(settings, results))
-            write_page(settings.out, settings.title, sections)
+            write_page(run.folder, settings.title, sections)
             found = [
                 {"title": s.title, "findings": s.findings, "table": _first_table(s)}
                 for s in sections
             ]
             write_json(
-                settings.out / "findings.json",
+                run.folder / "findings.json",
                 {"format_version": FORMAT_VERSION, "sections": found},
             )
     return read_findings(settings.out)

@@ -149,7 +149,7 @@ def read_design(file: Path, scale: str | None, changes: Row) -> Design:
     names = [name.strip() for name in scale.split(",")] if scale else []
     if unknown := [name for name in names if name not in scales]:
         raise UserError(f"{file} has no scale {unknown[0]!r}; it has {', '.join(scales)}")
-    layers = (values, *(scales[name] for name in names), changes)
+    layers = (_with_defaults(values), *(scales[name] for name in names), changes)
     design = Design.of(_without_nulls(merge(*map(_by_name, layers))), str(file))
     if not design.smoke:
         return design
@@ -170,3 +170,16 @@ def _without_nulls(values: Any) -> Any:
     if not isinstance(values, dict):
         return values
     return {key: _without_nulls(value) for key, value in values.items() if value is not None}
+
+
+def _with_defaults(values: Any, parent: str = "") -> Any:
+    """In the file itself, a bare `cot:` or `probe:` asks for that entry, with its defaults."""
+    if not isinstance(values, dict):
+        return values
+    names = parent in ("tasks", "models", "methods", "tests")
+    return {
+        key: {}
+        if value is None and (names or key in Sections.model_fields)
+        else _with_defaults(value, "" if names else key)
+        for key, value in values.items()
+    }

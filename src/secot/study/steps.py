@@ -181,8 +181,15 @@ class _Cell:
         recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
         shared: Row = {"task": task.task or self.task, "seed": self.seed}
         if kind != "sft":
-            shared["task_options"] = task.task_options | method.task_options
+            shared["task_options"] = task.task_options | self._task_options(method)
         return merge(recipe, shared, values)
+
+    def _task_options(self, method: Method) -> Row:
+        """Over those of the method that it starts from, whose prompt its model knows."""
+        methods, chain = self.plan.design.methods, [method]
+        while (earlier := methods.get(chain[0].start or "")) and len(chain) <= len(methods):
+            chain.insert(0, earlier)
+        return merge(*(each.task_options for each in chain))
 
     def base(self, method: Method) -> str:
         path = self.plan.design.models[self.model].path

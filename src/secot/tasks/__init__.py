@@ -8,6 +8,7 @@ from typing import Any
 
 from secot.errors import UserError, one_line
 from secot.files import Row, file_hash, stable_hash
+from secot.runs import TASK_CODE
 from secot.tasks.base import MAX_ANSWER_CHARS, UNPARSABLE, Task, Verdict, user
 
 __all__ = ["Task", "Verdict", "grade", "load_task", "read_problems", "user"]
@@ -38,7 +39,7 @@ def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task[Any]:
 
 def recorded_task(recorded: str, named: str | None, source: object) -> str:
     """The task that a file records. A file alone never makes us import a module."""
-    if named is None and recorded not in BUILT_IN:
+    if named is None and recorded.lower() not in BUILT_IN:
         raise UserError(f"{source} is for the task {recorded}; add --task {recorded} to import it")
     return named or recorded
 
@@ -84,4 +85,14 @@ def source_hashes(task: Task[Any]) -> dict[str, str]:
     """Hashes of the files that a task's `source` option names, for `run.json`."""
     source = Path(getattr(task.options, "source", None) or "\0")
     files = sorted(source.glob("*.jsonl")) if source.is_dir() else [source]
-    return {f"source {path.name}": file_hash(path) for path in files if path.is_file()}
+    hashes = {f"source {path.name}": file_hash(path) for path in files if path.is_file()}
+    return hashes | code_hash(task)
+
+
+def code_hash(task: Task[Any]) -> dict[str, str]:
+    """Of the files that define a user's task class and its bases. Built-in tasks have a version."""
+    own = [cls for cls in type(task).__mro__ if issubclass(cls, Task)]
+    modules = [cls.__module__ for cls in own if not cls.__module__.startswith("secot.")]
+    files = [getattr(sys.modules[module], "__file__", None) for module in modules]
+    hashes = [file_hash(Path(file)) for file in files if file]
+    return {TASK_CODE: f"{stable_hash(hashes):x}"} if hashes else {}

@@ -13,7 +13,8 @@ from secot.models.engine import vllm_suits
 from secot.models.records import model_hash, read_record
 from secot.reach.guidance import Place
 from secot.reach.plan import PLAN
-from secot.tasks import load_task, parse_problem, recorded_task, source_hashes
+from secot.runs import staged
+from secot.tasks import code_hash, load_task, parse_problem, recorded_task, source_hashes
 from secot.traces.format import TraceFormat
 from secot.training.corpus import Corpus
 from secot.training.settings import TrainingSettings
@@ -174,6 +175,7 @@ class Problems:
 
     def hashes(self) -> dict[str, str]:
         hashes = self.corpus.hashes() if self.corpus else source_hashes(self.task)
+        hashes |= code_hash(self.task)
         hashes |= {"plan": file_hash(self.plan)} if self.plan else {}
         return {"model": model_hash(self.settings.model_name_or_path), **hashes}
 
@@ -211,6 +213,7 @@ class Problems:
 
 def train_grpo(settings: GrpoSettings) -> Path:
     """Train, and return the folder of the exported checkpoint."""
+    folder, settings = settings.output_dir, staged(settings, "grpo", "output_dir")
     problems = Problems(settings)
     from secot.training import grpo_start, grpo_trainer
     from secot.training.job import Method, run_job
@@ -222,4 +225,4 @@ def train_grpo(settings: GrpoSettings) -> Path:
         build=lambda config: grpo_trainer.build(problems, config),
         preflight=lambda config: require_rollout_server(settings, config),
     )
-    return run_job(method, settings)
+    return run_job(method, settings, folder)

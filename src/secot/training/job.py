@@ -45,7 +45,8 @@ class Method(NamedTuple):
     """Refuse what training would lack, before time is spent on preparing it."""
 
 
-def run_job(method: Method, settings: TrainingSettings) -> Path:
+def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
+    """`folder` is where the result ends up. A run that replaces another works elsewhere."""
     if ranks.world_size() == 1 and torch.cuda.device_count() > 1:
         raise UserError("several GPUs are visible: use accelerate launch, or CUDA_VISIBLE_DEVICES")
     validation_settings(settings, {}, Path(), Path(), Path())
@@ -77,8 +78,8 @@ def run_job(method: Method, settings: TrainingSettings) -> Path:
             trained = read_json(settings.work / "trained.json")
             runs[0].note(training={key: value for key, value in trained.items() if key != "log"})
             runs[0].scratch.append(settings.work)
-            print(f"the checkpoint is in {settings.output_dir}")
-    return settings.output_dir
+            print(f"the checkpoint is in {folder}")
+    return folder
 
 
 def _stage(work: Path) -> str:

@@ -35,7 +35,7 @@ class Saving(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar = progress("train", state.max_steps, state.global_step, " steps")
-        self.bar.disable = bool(args.process_index)
+        self.bar.disable = self.bar.disable or bool(args.process_index)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         shown = {key: f"{logs[key]:.4g}" for key in ("loss", "reward") if key in logs}

@@ -11,6 +11,7 @@ from secot.files import Row
 from secot.models.codec import Codec
 from secot.models.records import config_file, model_hash
 from secot.models.tiny import TINY, TinyShape, tiny_codec, tiny_config
+from secot.runs import staged
 from secot.training.corpus import Census, Corpus, tokenize
 from secot.training.settings import TrainingSettings
 
@@ -138,6 +139,7 @@ def _refuse_too_long(settings: SftSettings, census: Census, limit: int) -> None:
 
 def train_sft(settings: SftSettings) -> Path:
     """Train, and return the folder of the exported checkpoint."""
+    folder, settings = settings.output_dir, staged(settings, "sft", "output_dir")
     corpus = Corpus.open(settings.dataset_name, settings.task)
     if not settings.from_scratch:
         config_file(settings.model_name_or_path)
@@ -154,4 +156,4 @@ def train_sft(settings: SftSettings) -> Path:
         prepare=lambda _: ranks.on_first_rank(lambda: sft_trainer.prepare(settings, corpus)),
         build=lambda config: sft_trainer.build(settings, config),
     )
-    return run_job(method, settings)
+    return run_job(method, settings, folder)

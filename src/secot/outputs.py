@@ -1,0 +1,42 @@
+"""The files that each command writes. Replacing a result deletes these, and nothing else."""
+
+from pathlib import Path
+
+from secot.files import read_json
+
+_MODEL = (
+    *(
+        "config.json",
+        "generation_config.json",
+        "model*.safetensors",
+        "model.safetensors.index.json",
+    ),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("secot.json", "training_keys.npy"),
+)
+_TRAINING = (
+    *(*_MODEL, *(f"steps/*/{name}" for name in _MODEL)),
+    *("training_log.jsonl", "plan.jsonl", "work"),
+)
+_ANSWERS = ("summary.json", ".journal.jsonl", ".journal.answers")
+_PAGE = (
+    *("report.html", "findings.json", "figures/*.png", "figures/*.pdf"),
+    *("tables/*.csv", "tables/*.md", "tables/*.tex"),
+)
+_PATTERNS = {
+    "data": ("card.json", "README.md", ".answers.jsonl"),
+    "sft": _TRAINING,
+    "grpo": _TRAINING,
+    "eval": (*_ANSWERS, "samples.jsonl"),
+    "score": (*_ANSWERS, "samples.jsonl"),
+    "probe": (*_ANSWERS, "probe.jsonl", "plan.jsonl"),
+    "report": _PAGE,
+    "mdp": _PAGE,
+}
+
+
+def written_by(command: str, folder: Path) -> list[Path]:
+    patterns = [*_PATTERNS[command], ".*.draft"]
+    if command == "data" and (folder / "card.json").exists():
+        patterns += [f"{split}.jsonl" for split in read_json(folder / "card.json")["splits"]]
+    return [path for pattern in patterns for path in folder.glob(pattern)]
