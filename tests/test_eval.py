@@ -10,6 +10,7 @@ from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, sa
 from secot.decoding.driver import drive
 from secot.decoding.greedy import Answer, DraftRecord, check_draft, finish
 from secot.errors import Interrupted
+from secot.evaluation.room import Limits, room_for
 from secot.evaluation.run import EvalSettings
 from secot.evaluation.subject import Subject
 from secot.files import write_json
@@ -312,3 +313,32 @@ def test_a_report_names_an_unfinished_run(trained, tmp_path, monkeypatch):
     with pytest.raises(Interrupted):
         evaluated(trained("cot"), tmp_path / "runs/seed1", count=2, max_new_tokens=5)
     refused("seed1 is unfinished", "report", tmp_path / "runs", out=tmp_path / "report")
+
+
+def test_a_task_without_a_solver_is_evaluated_with_no_ceiling(base, tmp_path, monkeypatch):
+    (tmp_path / "echo.py").write_text(
+        "from secot.tasks import Task, Verdict, user\n"
+        "class Echo(Task):\n"
+        "    def parse(self, row): return row['word']\n"
+        "    def dump(self, problem): return {'word': problem}\n"
+        "    def prompt(self, problem): return user(problem)\n"
+        "    def check(self, problem, answer): return Verdict()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    options = {"task": "echo:Echo", "problems": save(tmp_path / "p.jsonl", [{"word": "a"}])}
+    _, summary = evaluated(base, tmp_path / "out", max_new_tokens=3, **options)
+    assert (summary["count"], summary["cannot_fit"]) == (1, None)
+
+
+def test_tree_mode_needs_room_for_the_states_that_a_narrowed_trace_leaves_out(base):
+    task, codec = load_task("game24"), Codec.load(str(base))
+    form, puzzle = (
+        TraceFormat(trace="se-cot-tree").resolve(task),
+        task.parse({"numbers": [4, 9, 10, 13]}),
+    )
+    narrowed = len(codec.encode(gold_completion(task, puzzle, form)))
+    fits = [
+        room_for(codec, task, puzzle, form, 0, Limits(9999, n, 9999, None)).fits
+        for n in (narrowed, 10**6)
+    ]
+    assert fits == [False, True]

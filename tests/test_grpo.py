@@ -115,6 +115,9 @@ def test_a_recipes_problems_per_step_hold_on_any_number_of_gpus():
     assert cuts == [(8, 16, 128), (8, 2, 128), (2, 1, 128)]
     with pytest.raises(UserError, match=r"do not divide among 24 GPUs.*--examples_per_step 18"):
         settings.batches(24)
+    spread = settings.model_copy(update={"vllm_tensor_parallel_size": 4})
+    with pytest.raises(UserError, match="must divide a node's 2 GPUs"):
+        spread.check_trainer_options(8, per_node=2)
 
 
 @pytest.mark.slow
@@ -242,3 +245,15 @@ def test_a_vllm_server_follows_the_trainer(options, tmp_path):
         }
         run("grpo", use_vllm=True, output_dir=tmp_path, **options | more)
     assert_rollouts_came_from_the_trainers_weights(tmp_path)
+
+
+def test_the_search_for_hard_problems_outlives_an_error(options, tmp_path):
+    refused(
+        "one step needs 4 hard problems",
+        "grpo",
+        only_hard=True,
+        hard_rollouts=16,
+        output_dir=tmp_path,
+        **options,
+    )
+    assert len(rows(tmp_path / "work/search.jsonl")) == 8

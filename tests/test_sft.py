@@ -490,3 +490,12 @@ def test_a_model_stays_until_its_replacement_is_complete(base, data, tmp_path, m
     assert document(out / "run.json")["training"]["resumed_from"] == "checkpoint-1"
     assert document(out / "secot.json")["step"] == 3
     assert (out / "NOTES.txt").exists() and not (out / "steps").exists()
+
+
+def test_a_trained_run_whose_validation_fails_is_finished_by_another_engine(base, data, tmp_path):
+    options = {"max_steps": 1, "validation_count": 1}
+    with pytest.raises(UserError, match="shard 0 ended"):
+        sft(base, data("direct"), tmp_path, validation={"shard_launcher": "false"}, **options)
+    trained = (tmp_path / "work/steps/1/model.safetensors").read_bytes()
+    sft(base, data("direct"), tmp_path, validation={"engine": "transformers"}, **options)
+    assert (tmp_path / "model.safetensors").read_bytes() == trained

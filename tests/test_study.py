@@ -263,3 +263,10 @@ def test_a_method_keeps_the_prompt_of_the_one_that_it_starts_from(tmp_path):
         name: steps[f"evals/{name}"].values["task_options"]["prompt"] for name in STUDY["methods"]
     }
     assert prompts == {"direct": "compact", "cot": "full", "tot": "full", "grpo": "full"}
+
+
+def test_a_dry_run_prices_a_checkpoint_on_another_task(trained, tmp_path, capsys):
+    study = {"tasks": ["game24"], "models": {"m": {"path": str(trained("cot"))}}}
+    study["methods"] = {"as it is": {"from": "base", "eval": {"count": 2}}}
+    run("study", written(tmp_path, study), "--dry-run", out=tmp_path / "out")
+    assert "2 of 2 steps would run" in capsys.readouterr().out

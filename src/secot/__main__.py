@@ -1,3 +1,4 @@
 from secot.cli import main
 
-main()
+if __name__ == "__main__":
+    main()

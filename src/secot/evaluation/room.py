@@ -4,34 +4,70 @@ Where it would not, even a model that had learned the traces perfectly is cut of
 more problems this way than short ones, so a comparison must say how many.
 """
 
-from typing import Any
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from secot.errors import UserError
-from secot.models.codec import Codec
+from secot.models.codec import Codec, Ids
 from secot.tasks.base import Task
 from secot.traces.format import TraceFormat
 from secot.traces.parser import split_blocks
 from secot.traces.writer import gold_completion
 
 
-def reply_budget(asked: int, context: int, prompt_tokens: int) -> int:
-    return max(0, min(asked, context - prompt_tokens))
+class Limits(NamedTuple):
+    context: int
+    budget: int
+    """Of a reply or, in tree mode, of all its blocks."""
+    block_tokens: int
+    budget_ratio: float | None
+
+
+class Room(NamedTuple):
+    budget: int
+    """The one that applies to this problem."""
+    fits: bool | None
+    """None for a task that has no solver."""
+    gold: Ids = ()
+    """The solver's trace. Tree mode has no use for it."""
 
 
 def solver_trace(task: Task[Any], problem: Any, form: TraceFormat) -> str:
-    """Where a search cannot be written without a model, its gold chain is the least it holds."""
-    try:
-        return gold_completion(task, problem, form)
-    except UserError:
-        return gold_completion(task, problem, TraceFormat(trace="cot").resolve(task))
+    """Where a search needs a model, its gold chain stands in. Without a solver, it is empty."""
+    for each in (form, TraceFormat(trace="cot").resolve(task)):
+        with suppress(UserError, NotImplementedError):
+            return gold_completion(task, problem, each)
+    return ""
 
 
-def blocks_fit(codec: Codec, trace: str, room: int, total_budget: int, block_budget: int) -> bool:
-    """For tree mode, where each block alone shares the context's `room` with its header."""
+def room_for(
+    codec: Codec, task: Task[Any], problem: Any, form: TraceFormat, prompt: int, limits: Limits
+) -> Room:
+    """`prompt` is its number of tokens."""
+    free = limits.context - prompt
+    if form.in_blocks:
+        # A trace for training may be narrowed, but the decoder expands every state that it meets.
+        trace = solver_trace(task, problem, form.model_copy(update={"search_width": None}))
+        return Room(limits.budget, _blocks_fit(codec, trace, free, limits) if trace else None)
+    budget = max(0, min(limits.budget, free))
+    if not (trace := solver_trace(task, problem, form)):
+        if limits.budget_ratio:
+            raise UserError("budget_ratio needs the solver's trace, and this task has no solver")
+        return Room(budget, None)
+    gold = codec.completion_ids(trace)
+    if limits.budget_ratio:
+        budget = min(budget, math.ceil(limits.budget_ratio * len(gold)))
+    return Room(budget, len(gold) <= budget, gold)
+
+
+def _blocks_fit(codec: Codec, trace: str, free: int, limits: Limits) -> bool:
+    """Each block alone shares the free part of the context with its header."""
     spent = 0
     for header, body in split_blocks(trace):
         written = len(codec.encode_short(body))
-        if written > min(block_budget, room - len(codec.encode_short(header))):
-            return False
         spent += written
-    return spent <= total_budget
+        most = min(limits.block_tokens, free - len(codec.encode_short(header)))
+        if written > most or spent > limits.budget:
+            return False
+    return True

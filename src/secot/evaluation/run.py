@@ -1,6 +1,5 @@
 """`secot eval`: a model answers problems by one method, and every answer is graded and kept."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -16,7 +15,7 @@ from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import ThoughtSettings, tree_of_thoughts
 from secot.decoding.tree import decode_tree
 from secot.errors import UserError
-from secot.evaluation.room import blocks_fit, reply_budget, solver_trace
+from secot.evaluation.room import Limits, Room, room_for
 from secot.evaluation.samples import Item, describe_task, graded_row, print_summary, summarise
 from secot.evaluation.subject import Subject, SubjectSettings
 from secot.files import Row, read_json, stable_hash, write_json, write_rows
@@ -67,6 +66,10 @@ class EvalSettings(SubjectSettings):
         default = 0 if self.method == "single" else 0.8
         return default if self.temperature is None else self.temperature
 
+    def limits(self, context: int, in_blocks: bool) -> Limits:
+        budget = self.max_new_tokens or (200_000 if in_blocks else 16_384)
+        return Limits(context, budget, self.block_tokens, self.budget_ratio)
+
     @model_validator(mode="after")
     def _samples_differ(self) -> Self:
         if self.method != "single" and not self.heat:
@@ -79,17 +82,14 @@ class _Posed(NamedTuple):
 
     item: Item
     prompt: Ids
-    gold: Ids
-    """The solver's trace. Tree mode has no use for it."""
-    budget: int
-    fits: bool
+    room: Room
 
 
 class Evaluator:
     def __init__(self, settings: EvalSettings, subject: Subject, context: int) -> None:
         self.settings, self.subject, self.context = settings, subject, context
         self.task, self.codec, self.form = subject.task, subject.codec, subject.form
-        self.budget = asked_budget(settings, subject.form.in_blocks)
+        self.limits = settings.limits(context, subject.form.in_blocks)
         self.proposed = bool(subject.record.get("proposed"))
         self.drafts = DraftRecord()
         self.trained_on = training_keys(settings.model) if subject.record else set()
@@ -116,25 +116,17 @@ class Evaluator:
 
     def _pose(self, item: Item) -> _Posed:
         prompt = self.subject.prompt_ids(item.problem)
-        room = self.context - len(prompt)
-        if room <= 0:
+        if len(prompt) >= self.context:
             raise UserError(
                 f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
                 f"holds {self.context:,}"
             )
-        trace = solver_trace(self.task, item.problem, self.form)
-        if self.form.in_blocks:
-            fits = blocks_fit(self.codec, trace, room, self.budget, self.settings.block_tokens)
-            return _Posed(item, prompt, (), self.budget, fits)
-        gold = self.codec.completion_ids(trace)
-        budget = reply_budget(self.budget, self.context, len(prompt))
-        if self.settings.budget_ratio:
-            budget = min(budget, math.ceil(self.settings.budget_ratio * len(gold)))
-        return _Posed(item, prompt, gold, budget, len(gold) <= budget)
+        room = room_for(self.codec, self.task, item.problem, self.form, len(prompt), self.limits)
+        return _Posed(item, prompt, room)
 
     def _answers(self, place: int, posed: _Posed) -> Search[list[Answer]]:
         settings, codec = self.settings, self.codec
-        item, prompt, gold, budget, _ = posed
+        item, prompt, (budget, _, gold) = posed
         seed = stable_hash(settings.seed, item.id, prompt)
         if self.form.in_blocks:
             spell = partial(self.task.read_answer, direction=self.form.way)
@@ -187,18 +179,14 @@ class Evaluator:
             ]
         if self.subject.record:  # What any other model was trained on is unknown.
             row["seen_in_training"] = content_key(self.task, item.problem) in self.trained_on
-        return row | {"budget": posed.budget, "fits": posed.fits}
+        return row | {"budget": posed.room.budget, "fits": posed.room.fits}
 
     def with_room(self, item: Item, row: Row) -> Row:
         """A row that 0.1.0 saved for resuming does not say what room it had."""
         if "fits" in row:
             return row
         posed = self._pose(item)
-        return row | {"budget": posed.budget, "fits": posed.fits}
-
-
-def asked_budget(settings: EvalSettings, in_blocks: bool) -> int:
-    return settings.max_new_tokens or (200_000 if in_blocks else 16_384)
+        return row | {"budget": posed.room.budget, "fits": posed.room.fits}
 
 
 def evaluate(settings: EvalSettings) -> Row:
@@ -231,7 +219,10 @@ def evaluate(settings: EvalSettings) -> Row:
             **describe_task(subject.task_name, subject.task, record.get("training_range")),
             "metric": metric,
             "max_new_tokens": max(row["budget"] for row in rows),
-            "budget": {"asked": evaluator.budget, "least": min(row["budget"] for row in rows)},
+            "budget": {
+                "asked": evaluator.limits.budget,
+                "least": min(row["budget"] for row in rows),
+            },
             "model": settings.model,
             "seeds": [record.get("seed"), settings.seed],
             "format": record["format"] if trained else None,

@@ -87,7 +87,7 @@ def _share(flags: Iterable[float]) -> Row:
 
 def _ceilings(rows: Sequence[Row], groups: dict[str, list[Row]]) -> Row:
     """What a model that wrote the solver's traces would score. Saved answers may not say."""
-    if not all("fits" in row for row in rows):
+    if not all(row.get("fits") is not None for row in rows):
         return {"cannot_fit": None, "ceilings": {}}
     return {
         "cannot_fit": sum(not row["fits"] for row in rows),

@@ -15,7 +15,7 @@ from secot.stopping import stop_if_requested, stop_requested
 
 Job = TypeVar("Job", Request, Query, Choice)
 
-_TOKENS_AT_ONCE = 10_000_000
+_TOKENS_AT_ONCE = 2_500_000
 """In the prompts and budgets of one batch. Nothing can be saved while a batch runs."""
 
 

@@ -22,6 +22,8 @@ def vllm_defaults() -> dict[str, Any]:
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    # We have asked torch for its GPUs, after which a forked worker could not start CUDA.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     arguments = {"generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
     if has_gpu():
         return arguments

@@ -31,8 +31,8 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                     # A step can outlive the study that started it; then we wait for it.
                     if len(running) < jobs and step.state != "running":
                         waiting.remove(step)
-                        stop = {STOP_AT_STEP: "1"} if step in to_stop else {}
-                        resumes = step.tries_resume and not stop
+                        stop = {STOP_AT_STEP: "1"} if step.tries_resume else {}
+                        resumes = step.tries_resume and step not in to_stop
                         running[step] = _start(step, environment | stop, resumes), time.monotonic()
                 time.sleep(0.1)
                 for step, (process, began) in list(running.items()):

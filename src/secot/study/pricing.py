@@ -17,8 +17,7 @@ from secot.data.build import split_sizes
 from secot.data.examples import as_turns
 from secot.data.splits import split_problems
 from secot.errors import UserError
-from secot.evaluation.room import solver_trace
-from secot.evaluation.run import asked_budget
+from secot.evaluation.room import room_for, solver_trace
 from secot.evaluation.subject import drawn_sizes
 from secot.files import read_rows
 from secot.models.codec import Codec
@@ -68,6 +67,12 @@ class _Model(NamedTuple):
     task_options: dict[str, Any]
     form: TraceFormat | None
     """None if it has not learned our traces."""
+    task: str = ""
+
+    def on(self, task: str) -> "_Model":
+        """What it learned on another task does not apply."""
+        same = self.task.lower() == task.lower()
+        return self if same else _Model(self.shape, self.codec, {}, None, task)
 
 
 class _Sample(NamedTuple):
@@ -75,6 +80,7 @@ class _Sample(NamedTuple):
     replies: list[int]
     depth: float
     """The mean number of steps in a solution."""
+    problems: list[Any]
 
 
 class Pricer:
@@ -107,7 +113,7 @@ class Pricer:
         record = read_record(name)
         form = TraceFormat.of(record["format"]) if record.get("format") else None
         codec = Codec.load(name, trust_remote_code)
-        return _Model(shape, codec, record.get("task_options", {}), form)
+        return _Model(shape, codec, record.get("task_options", {}), form, record.get("task", ""))
 
     def _start_of(self, step: Step) -> _Model:
         from secot.models.attention import supported_config
@@ -127,9 +133,12 @@ class Pricer:
     def _trained_model(self, step: Step) -> _Model:
         settings, start = step.settings(), self._start_of(step)
         if step.kind == "grpo":
+            start = start.on(settings.task)
             return start._replace(task_options=start.task_options | settings.task_options)
         task, form, _, _ = self._training_data(settings)
-        return _Model(start.shape, self._marked(start.codec), task.options.model_dump(), form)
+        return _Model(
+            start.shape, self._marked(start.codec), task.options.model_dump(), form, settings.task
+        )
 
     @staticmethod
     @cache
@@ -174,8 +183,9 @@ class Pricer:
         examples = as_turns(task, self._problems(task, "train", shots), form) if shots else []
         prompts = [len(codec.prompt_ids([*examples, *task.prompt(p)])) for p in problems]
         traces = codec.encode_all([solver_trace(task, problem, form) for problem in problems])
-        depth = fmean(len(task.gold(problem, form.way)) for problem in problems)
-        return _Sample(prompts, [len(ids) + 1 for ids in traces], depth)
+        solved = [problem for problem, ids in zip(problems, traces, strict=True) if ids]
+        depth = fmean([len(task.gold(problem, form.way)) for problem in solved] or [1])
+        return _Sample(prompts, [len(ids) + 1 for ids in traces], depth, problems)
 
     # Steps.
 
@@ -228,9 +238,9 @@ class Pricer:
 
     def _answered(
         self, settings: Any, splits: list[str] | None, untrained_shots: int
-    ) -> tuple[_Model, TraceFormat, list[tuple[_Sample, int]]]:
+    ) -> tuple[_Model, Task[Any], TraceFormat, list[tuple[_Sample, int]]]:
         """For each set of problems that a model answers, a sample and their number."""
-        model = self._model(settings.model, settings.trust_remote_code)
+        model = self._model(settings.model, settings.trust_remote_code).on(settings.task)
         task = load_task(settings.task, model.task_options | settings.task_options)
         form = TraceFormat(trace=settings.trace).resolve(task) if settings.trace else None
         form = model.form if model.form and settings.trace in (None, model.form.trace) else form
@@ -244,28 +254,29 @@ class Pricer:
             sets.append(self._split(task, settings.problems, "", settings.count))
         if not any(count for _, count in sets):
             raise UserError("sizes: every split is empty")
-        return (
-            model,
-            form,
-            [
-                (self._measured(model.codec, task, form, problems, shots), count)
-                for problems, count in sets
-                if count
-            ],
-        )
+        samples = [
+            (self._measured(model.codec, task, form, problems, shots), count)
+            for problems, count in sets
+            if count
+        ]
+        return model, task, form, samples
 
     def _eval(self, step: Step, settings: Any) -> Price:
         searches = settings.method == "tot"
-        model, form, sets = self._answered(settings, None, 2 if searches else 0)
+        model, task, form, sets = self._answered(settings, None, 2 if searches else 0)
         context = settings.vllm_args.get("max_model_len") or model.shape.context
-        asked = asked_budget(settings, form.in_blocks)
+        limits = settings.limits(context, form.in_blocks)
         attempts = settings.samples if settings.method in ("pass@k", "self-consistency") else 1
         seconds = disk = misfits = 0.0
         for sample, count in sets:
             prompt = fmean(sample.prompts)
-            rooms = [asked if form.in_blocks else min(asked, context - n) for n in sample.prompts]
-            misfits += count * fmean(map(int.__gt__, sample.replies, rooms))
-            replies = rollout_sample(sample.replies, max(1, max(rooms)), model.form is not None)
+            rooms = [
+                room_for(model.codec, task, problem, form, tokens, limits)
+                for problem, tokens in zip(sample.problems, sample.prompts, strict=True)
+            ]
+            misfits += count * fmean(room.fits is False for room in rooms)
+            budget = max(1, *(room.budget for room in rooms))
+            replies = rollout_sample(sample.replies, budget, model.form is not None)
             disk += count * attempts * (prompt + fmean(replies)) * _BYTES_PER_TOKEN
             if searches:
                 branches = settings.tot.breadth, settings.tot.proposals
@@ -279,7 +290,7 @@ class Pricer:
         return price._replace(cannot_fit=misfits / sum(count for _, count in sets))
 
     def _probe(self, step: Step, settings: Any) -> Price:
-        model, _, sets = self._answered(settings, ["train"], 2)
+        model, _, _, sets = self._answered(settings, ["train"], 2)
         seconds = disk = 0.0
         for sample, count in sets:
             stages = sample.depth + len(settings.temperatures)

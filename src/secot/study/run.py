@@ -123,7 +123,8 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
         try:
             if step.trains:
                 resources = step.resources
-                own.check_trainer_options(resources.processes, resources.sharding != "ddp")
+                sharded, per_node = resources.sharding != "ddp", max(resources.gpus, 1)
+                own.check_trainer_options(resources.processes, sharded, per_node)
                 if own.trainer_value("use_vllm") and not settings.dry_run:
                     require("vllm", "vllm")
             for key in ("model", "model_name_or_path", "proposer"):

@@ -64,7 +64,8 @@ def job_script(step: Step, warning: int) -> str:
             f"srun --ntasks-per-node=1 {cpus}--kill-on-bad-exit bash -c {shlex.quote(command)}"
         )
     if step.tries_resume:
-        command = f"{{ {STOP_AT_STEP}=1 {command} || {command}; }}"
+        # Only a run that has resumed gets past step 1, so a save that fails cannot pass unseen.
+        command = f"( export {STOP_AT_STEP}=1; {command} || {command} )"
     return _SCRIPT.format(
         stop_file=shlex.quote(str(step.file("stop"))),
         grace=max(warning - _REQUEUE_SECONDS, warning // 2),

@@ -81,7 +81,7 @@ def check(check_settings: CheckSettings) -> Row:
     validation_settings(settings, {}, Path(), Path(), Path())
     settings.trainer_options()
     settings, problems = _on_these_gpus(settings, gpus)
-    settings.check_trainer_options(gpus, sharded=hardware.sharding != "ddp")
+    settings.check_trainer_options(gpus, hardware.sharding != "ddp", hardware.gpus_per_node)
     data = _grpo_data(settings, gpus) if isinstance(settings, GrpoSettings) else _sft_data(settings)
     shape = Shape.of(data.config, settings.trust_remote_code)
     workload = Workload(settings, hardware, shape, data.examples, data.lengths, data.new_rows)
@@ -159,7 +159,7 @@ def _grpo_data(settings: GrpoSettings, gpus: int) -> _Data:
     longest = rollout_length(settings, max(prompts))
     budget = settings.trainer_value("max_completion_length")
     traces = [solver_trace(task, problem, problems.form) for problem in training[:_SAMPLE]]
-    solver = [len(ids) for ids in codec.encode_all(traces)]
+    solver = [len(ids) + 1 for ids in codec.encode_all(traces)]
     lengths = Lengths(fmean(prompts[:_SAMPLE]), rollout_sample(solver, budget, bool(problems.base)))
     heaviest = Encoded([0] * max(prompts), [([0] * (longest - max(prompts)), 0)])
     facts = {"longest_tokens": longest, "limit": config.max_position_embeddings}

@@ -1,5 +1,6 @@
 """`secot grpo`: GRPO with the task's checker as the reward, and guidance where nothing succeeds."""
 
+import os
 import time
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -96,15 +97,24 @@ class GrpoSettings(TrainingSettings):
         return config
 
     def config(self) -> Any:
+        self._engines_stay_on_a_node(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         config = self.trainer_config()
         if config.use_vllm:
             require("vllm", "vllm")
         return config
 
-    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
-        if processes % (group := self.trainer_value("vllm_tensor_parallel_size") or 1):
-            raise UserError(f"vllm_tensor_parallel_size {group} must divide the {processes} GPUs")
-        super().check_trainer_options(processes, sharded)
+    def check_trainer_options(
+        self, processes: int = 1, sharded: bool = False, per_node: int | None = None
+    ) -> None:
+        self._engines_stay_on_a_node(min(processes, per_node or processes))
+        super().check_trainer_options(processes, sharded, per_node)
+
+    def _engines_stay_on_a_node(self, gpus_per_node: int) -> None:
+        """The ranks of a colocated engine talk over loopback, and would wait for ever."""
+        if gpus_per_node % (group := self.trainer_value("vllm_tensor_parallel_size") or 1):
+            raise UserError(
+                f"vllm_tensor_parallel_size {group} must divide a node's {gpus_per_node} GPUs"
+            )
 
 
 def rollout_length(settings: GrpoSettings, longest_prompt: int) -> int:

@@ -82,7 +82,8 @@ def _search_share(settings: GrpoSettings, config: Any, guides: Sequence[Guide]) 
     if config.use_vllm and "shard_launcher" not in options:
         options["shard_launcher"] = "env"  # A process can start only one vLLM cleanly.
     file = _search_file(settings, ranks.rank())
-    with open_engine(str(settings.work / "start"), EngineSettings.of(options)) as engine:
+    start = str(settings.work / "start")
+    with ranks.outside_the_job(), open_engine(start, EngineSettings.of(options)) as engine:
         resumably(engine, share, work, file, _CHUNK, settings.save_minutes, "hard problems")
 
 

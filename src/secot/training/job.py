@@ -99,10 +99,13 @@ def _prepare_and_train(
             ranks.on_first_rank(lambda: write_json(work / "record.json", record))
         facts = _train(settings, config, method.build)
     except UserError:
-        if ranks.rank() == 0 and not any(work.glob("*/checkpoint-*")):
-            remove(work)  # Nothing was learned, so new settings may follow.
+        progress = [*work.glob("*/checkpoint-*"), *work.glob("search*")]
+        if ranks.rank() == 0 and not progress:
+            remove(work)  # Nothing would be lost, so new settings may follow.
         raise
-    gc.collect()  # The trainer is gone, and validation needs its memory.
+    # Validation needs the trainer's memory. The first collection only unhooks vLLM's model.
+    gc.collect()
+    gc.collect()
     torch.cuda.empty_cache()
 
     def finish() -> None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 from secot.errors import Interrupted, UserError, one_line
 from secot.files import Row
@@ -120,21 +121,23 @@ def on_any_rank(device: Any, *flags: bool) -> list[bool]:
     return [bool(vote) for vote in votes.tolist()]
 
 
+@contextmanager
+def outside_the_job() -> Iterator[None]:
+    """Engines that start in this block cannot mistake the launcher's variables for their own."""
+    kept = {key: value for key, value in os.environ.items() if not _LAUNCHER_VARIABLES.match(key)}
+    with patch.dict(os.environ, kept, clear=True):
+        yield
+
+
 def own_engine() -> Row:
     """Engine settings for work that this rank does alone, on its own GPU.
 
-    The engine gets a process of its own. There it cannot mistake the launcher's variables for a
-    job to join, and all its memory comes back when it ends.
+    The engine gets a process of its own, so all its memory comes back when it ends.
     """
-    on_gpu = has_gpu()
-    if world_size() == 1 and not on_gpu:
-        return {}
-    words = ["env", *(f"-u{name}" for name in os.environ if _LAUNCHER_VARIABLES.match(name))]
-    if on_gpu:
-        number = int(os.environ.get("LOCAL_RANK", 0))
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        devices = visible.split(",") if visible else []
-        words.append(
-            f"CUDA_VISIBLE_DEVICES={devices[number % len(devices)] if devices else number}"
-        )
-    return {"shard_launcher": shlex.join(words)}
+    if not has_gpu():
+        return {"shard_launcher": "env"} if world_size() > 1 else {}
+    number = int(os.environ.get("LOCAL_RANK", 0))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",") if visible else []
+    device = devices[number % len(devices)] if devices else number
+    return {"shard_launcher": shlex.join(["env", f"CUDA_VISIBLE_DEVICES={device}"])}

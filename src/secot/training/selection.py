@@ -79,10 +79,12 @@ def select(settings: TrainingSettings) -> None:
     """Every rank calls this."""
     selection = _Selection(settings)
     steps = ranks.on_first_rank(selection.steps)
-    shares = validation_shares(steps, len(selection.problems), ranks.world_size())
-    mine = slice(ranks.rank(), None, ranks.world_size())
-    ranks.on_every_rank(lambda: selection.export(steps[mine]))
-    ranks.on_every_rank(lambda: selection.validate(shares[mine]))
+    ranks.on_every_rank(lambda: selection.export(steps[ranks.rank() :: ranks.world_size()]))
+    # An engine that the user spreads over several GPUs is started by rank 0 alone.
+    workers = 1 if selection.spreads_itself else ranks.world_size()
+    shares = validation_shares(steps, len(selection.problems), workers)
+    mine = shares[ranks.rank() :: workers] if ranks.rank() < workers else []
+    ranks.on_every_rank(lambda: selection.validate(mine))
     ranks.on_first_rank(lambda: selection.keep_best(steps, shares))
 
 
@@ -94,6 +96,9 @@ class _Selection:
         self.candidates = (self.folder if settings.keep_candidates else self.work) / "steps"
         validation = self.work / VALIDATION
         self.problems = load_rows(validation) if validation.exists() else []
+        engine = validation_settings(settings, {}, Path(), Path(), Path())
+        gpus = engine.shards * engine.vllm_args.get("tensor_parallel_size", 1)
+        self.spreads_itself = gpus > 1 or bool(engine.shard_launcher)
 
     def steps(self) -> list[int]:
         """Of the snapshots that matter, whether or not they have been exported yet."""
@@ -119,7 +124,7 @@ class _Selection:
         return {"format_version": FORMAT_VERSION, **self.record, "step": step}
 
     def _results(self, share: Share) -> Path:
-        return self.work / f"validation-{share.step}-{share.part}"
+        return self.work / f"validation-{share.step}-{share.part}-of-{share.parts}"
 
     def validate(self, shares: Sequence[Share]) -> None:
         for share in shares:
@@ -129,10 +134,12 @@ class _Selection:
             problems = out.with_suffix(".jsonl")
             write_rows(problems, self.problems[share.part :: share.parts])
             defaults = {"task": self.record["task"], **self.record.get("validation_budget", {})}
-            if not self.settings.validation.keys() & {"shards", "shard_launcher"}:
+            defaults["overwrite"] = True  # An attempt with another engine may have failed here.
+            if not self.spreads_itself:
                 defaults |= ranks.own_engine()
             model = self.candidates / str(share.step)
-            evaluate(validation_settings(self.settings, defaults, model, problems, out))
+            with ranks.outside_the_job():
+                evaluate(validation_settings(self.settings, defaults, model, problems, out))
             stop_if_requested(f"the validation of step {share.step}")
 
     def keep_best(self, steps: Sequence[int], shares: Sequence[Share]) -> None:

@@ -15,6 +15,8 @@ from secot.settings import unknown_key
 from secot.training.batches import Batches, cut_rollouts, cut_rows
 from secot.training.ranks import world_size
 
+_ENGINE_KEYS = {"engine", "vllm_args", "shards", "shard_launcher", "shard_start_seconds", "chunk"}
+
 
 class TrainingSettings(RunSettings):
     model_config = ConfigDict(extra="allow")
@@ -92,6 +94,13 @@ class TrainingSettings(RunSettings):
         for key in (self.model_extra or {}).keys() & self.fixed.keys():
             raise ValueError(f"{key} cannot be set: {self.fixed[key]}")
         return self
+
+    def decisive(self, with_defaults: bool = True) -> Row:
+        """If validation's engine fails, another can finish the run that is already trained."""
+        values = super().decisive(with_defaults)
+        chosen = values.pop("validation", {})
+        chosen = {key: value for key, value in chosen.items() if key not in _ENGINE_KEYS}
+        return values | ({"validation": chosen} if chosen or with_defaults else {})
 
     def trainer_options(self) -> Row:
         """The trainer's own settings, checked against its config class."""
@@ -177,7 +186,9 @@ class TrainingSettings(RunSettings):
             raise UserError(f"trainer settings: {one_line(error)}") from None
         return config
 
-    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
+    def check_trainer_options(
+        self, processes: int = 1, sharded: bool = False, per_node: int | None = None
+    ) -> None:
         """On any machine: the settings may be for a GPU node, and this may be a login node."""
         batches = self.batches(processes)
         here: Row = {"bf16": False, "fp16": False, "tf32": None, "use_cpu": True, "deepspeed": None}

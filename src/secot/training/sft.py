@@ -84,10 +84,12 @@ class SftSettings(TrainingSettings):
             raise ValueError(f"examples_per_step balances tokens itself; leave {_SAMPLING} out")
         return self
 
-    def check_trainer_options(self, processes: int = 1, sharded: bool = False) -> None:
+    def check_trainer_options(
+        self, processes: int = 1, sharded: bool = False, per_node: int | None = None
+    ) -> None:
         if self.muon_learning_rate and sharded:
             raise UserError("muon_learning_rate needs whole matrices; use DDP or one process")
-        super().check_trainer_options(processes, sharded)
+        super().check_trainer_options(processes, sharded, per_node)
 
     def config(self) -> Any:
         return self.trainer_config(max_length=None, dataset_kwargs={"skip_prepare_dataset": True})

@@ -63,6 +63,8 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     budget = {"max_new_tokens": 2 * census.longest_reply + 64}
     if corpus.form.in_blocks:
         budget["block_tokens"] = 2 * census.longest_block
+        if corpus.form.search_width or corpus.card["bootstrap"]:
+            del budget["max_new_tokens"]  # The decoder expands states that these traces left out.
     return {
         "method": settings.name or corpus.form.label(corpus.task),
         **{key: corpus.card[key] for key in ("task", "task_options", "format")},
