@@ -1,9 +1,13 @@
 """One contract for every engine, checked against stock transformers."""
 
+import json
 import shutil
 from collections import Counter
+from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import exp
 from random import Random
+from threading import Event, Thread
 
 import pytest
 from support import SMALL, document, free_port, plain_logprobs, refused, rows, run, vllm_server
@@ -12,6 +16,7 @@ from secot.decoding.driver import drive
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import VALUES
 from secot.errors import UserError
+from secot.models import server_engine
 from secot.models.codec import Codec
 from secot.models.engine import Choice, EngineSettings, Query, Request, open_engine
 from secot.search.tree import Branch
@@ -189,3 +194,43 @@ def test_vllm_judges_a_state_with_one_request_that_the_prefix_cache_serves(model
     assert len(sent) == 2
     assert not any("prompt_logprobs" in options for options, _ in sent)
     assert sent[1][1] >= 128
+
+
+@pytest.mark.parametrize(
+    ("answers", "cause"),
+    [
+        ([(429, {}), (503, {}), (200, {"choices": [{"token_ids": [7]}]})], None),
+        ([(503, {})] * 3, "answered 503"),
+        ([(200, {"error": "no"})], 'answered 200: {"error'),
+        ([(200, {"choices": []})], "answered 200"),
+        ([(None, {})], "timed out"),
+    ],
+)
+def test_a_faulty_server_is_tried_again_or_named(monkeypatch, answers, cause):
+    class Faulty(BaseHTTPRequestHandler):
+        def answer(self, status, body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def do_GET(self):
+            self.answer(200, {"data": [{"id": "m"}]})
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            status, body = answers.pop(0)
+            self.answer(status, body) if status else released.wait(10)
+
+    monkeypatch.setattr(server_engine, "_PAUSES", (0, 0))
+    monkeypatch.setattr(server_engine, "_READ_SECONDS", 1)
+    released = Event()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Faulty) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        engine = server_engine.ServerEngine(f"http://127.0.0.1:{server.server_port}", "m")
+        try:
+            with pytest.raises(UserError, match=cause) if cause else nullcontext():
+                assert engine.generate([Request((1,), (), 1, ())]) == [(7,)]
+        finally:
+            released.set()
+            server.shutdown()
+    assert not answers

@@ -237,7 +237,7 @@ def test_a_tree_mode_block_that_exceeds_its_budget_cannot_fit(trained, data, tmp
     for tokens, misfits in ((5, 8), (64, 0)):
         out = tmp_path / str(tokens)
         _, summary = evaluated(trained("se-cot-tree"), out, block_tokens=tokens, **options)
-        assert summary["cannot_fit"] == misfits
+        assert summary["cannot_fit"] == summary["cut_off"]["correct"] == misfits
 
 
 def test_a_search_that_is_stopped_inside_a_chunk_asks_nothing_twice(trained, tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ def decode_tree(
     [ids] = yield [Request(prompt, codec.encode_short(THINK), min(block_tokens, max_tokens), stop)]
     root = codec.decode(ids).removesuffix(STEP_END)
     blocks, spent = [root + STEP_END], len(ids)
+    block_cut_off = not ids or ids[-1] not in stop
     paths: dict[str, tuple[str, ...]] = {root: ()}
     frontier, solution = [root], None
     while frontier and not solution and spent < max_tokens:
@@ -39,6 +40,7 @@ def decode_tree(
         bodies = yield [Request(prompt, codec.encode_short(h), room, stop) for h in headers]
         for state, header, ids in zip(states, headers, bodies, strict=True):
             spent += max(len(ids), 1)
+            block_cut_off |= not ids or ids[-1] not in stop
             blocks.append(header + codec.decode(ids).removesuffix(STEP_END) + STEP_END)
             for step in parse_trace("\n" + blocks[-1], in_blocks=True):
                 for line in step.lines:
@@ -50,7 +52,7 @@ def decode_tree(
                         frontier.append(following)
             if solution:
                 break
-    if not solution and spent >= max_tokens:
+    if not solution and (spent >= max_tokens or block_cut_off):
         return Answer(THINK + "\n".join(blocks), True, spent)
     answer = answer_block(spell_answer(solution) if solution else "")
     return Answer(THINK + "\n".join(blocks) + END_THINK + answer, False, spent)

@@ -1,9 +1,11 @@
 """The engine for an OpenAI-compatible server with vLLM's extensions for token ids."""
 
 import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,11 @@ from secot.models.engine import Choice, Query, Request, Scores
 from secot.models.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
 
 _CONNECTIONS = 128
+_PAUSES = (1, 2, 4, 8, 16, 32)
+"""Seconds before each further try."""
+_BUSY = (408, 429, 500, 502, 503, 504)
+_READ_SECONDS = 3600
+"""A long reply waits its turn behind the others, and comes in one piece."""
 
 
 class ServerEngine(VllmLike):
@@ -25,11 +32,11 @@ class ServerEngine(VllmLike):
         key = os.environ.get("SECOT_API_KEY")
         self.client = httpx.Client(
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(None, connect=10),
+            timeout=httpx.Timeout(_READ_SECONDS, connect=10, pool=None),
             limits=httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=0),
             trust_env=False,
         )
-        served = self._call("GET", "models")["data"]
+        served = self._call("GET", "models", "data")
         # Our tokenizer, and the name in the results, must be those of the model that answers.
         names = {model, str(Path(model).resolve())}
         found = next((m for m in served if {m["id"], m.get("root")} & names), None)
@@ -40,14 +47,27 @@ class ServerEngine(VllmLike):
             )
         self.served_name, self.context = found["id"], found.get("max_model_len") or 2**31
 
-    def _call(self, method: str, path: str, body: Row | None = None) -> Row:
+    def _call(self, method: str, path: str, key: str, body: Row | None = None) -> list[Row]:
+        """The list under `key` in the server's answer."""
         try:
-            response = self.client.request(method, f"{self.url}/v1/{path}", json=body)
-            if response.is_error:
-                raise UserError(f"{self.url} answered {response.status_code}: {response.text:.300}")
-            return response.json()
+            response = self._request(method, path, body)
+            answer = None if response.is_error else response.json()
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise UserError(f"cannot use the server {self.url}: {one_line(error)}") from None
+            cause = one_line(error) or type(error).__name__
+            raise UserError(f"cannot use the server {self.url}: {cause}") from None
+        if not (isinstance(answer, dict) and isinstance(answer.get(key), list) and answer[key]):
+            raise UserError(f"{self.url} answered {response.status_code}: {response.text:.300}")
+        return answer[key]
+
+    def _request(self, method: str, path: str, body: Row | None) -> httpx.Response:
+        """Work is tried again while a server is busy or restarts. A first look is not."""
+        send = partial(self.client.request, method, f"{self.url}/v1/{path}", json=body)
+        for pause in _PAUSES if body else ():
+            with suppress(httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError):
+                if (response := send()).status_code not in _BUSY:
+                    return response
+            time.sleep(pause)
+        return send()
 
     def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Row]:
         fixed = {
@@ -58,8 +78,10 @@ class ServerEngine(VllmLike):
         }
         bodies = [{**fixed, "prompt": list(ids), **options} for ids, options in jobs]
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
-            answers = pool.map(lambda body: self._call("POST", "completions", body), bodies)
-            return [answer["choices"][0] for answer in answers]
+            answers = pool.map(
+                lambda body: self._call("POST", "completions", "choices", body), bodies
+            )
+            return [choices[0] for choices in answers]
 
     def _generate(self, requests: Sequence[Request]) -> list[Sequence[int]]:
         choices = self._run([(r.prompt + r.prefill, sampling_options(r)) for r in requests])
