@@ -206,14 +206,14 @@ def test_a_checkpoint_cannot_make_us_import_a_module(trained, tmp_path):
 def test_problems_that_cannot_fit_are_counted_and_set_a_ceiling(base, tmp_path, capsys):
     short = shutil.copytree(base, tmp_path / "short")
     write_json(
-        short / "config.json", document(base / "config.json") | {"max_position_embeddings": 300}
+        short / "config.json", document(base / "config.json") | {"max_position_embeddings": 600}
     )
     options = {"task": "gridworld", "task_options": SMALL, "sizes": {"test": 12}, "shots": 0}
     samples, summary = evaluated(short, tmp_path / "eval", trace="se-cot", **options)
     task, codec = load_task("gridworld", SMALL), Codec.load(str(base))
     form = TraceFormat(trace="se-cot").resolve(task)
     traces = [gold_completion(task, task.parse(row["problem"]), form) for row in samples]
-    rooms = [300 - row["prompt_tokens"] for row in samples]
+    rooms = [600 - row["prompt_tokens"] for row in samples]
     over = sum(len(codec.completion_ids(t)) > room for t, room in zip(traces, rooms, strict=True))
     assert 0 < summary["cannot_fit"] == over < 12
     assert (summary["budget"]["least"], summary["max_new_tokens"]) == (min(rooms), max(rooms))
