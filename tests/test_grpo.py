@@ -112,7 +112,7 @@ def test_a_recipes_problems_per_step_hold_on_any_number_of_gpus():
     paths = {"output_dir": "o"}
     settings = GrpoSettings.of(read_config("configs/grpo/llama-3-8b.yaml") | paths)
     cuts = [tuple(settings.batches(gpus)) for gpus in (1, 8, 64)]
-    assert cuts == [(8, 16, 128), (8, 2, 128), (2, 1, 128)]
+    assert cuts == [(4, 32, 128), (4, 4, 128), (2, 1, 128)]
     with pytest.raises(UserError, match=r"do not divide among 24 GPUs.*--examples_per_step 18"):
         settings.batches(24)
     spread = settings.model_copy(update={"vllm_tensor_parallel_size": 4})

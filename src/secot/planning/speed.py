@@ -53,7 +53,8 @@ def generation_seconds(
     steps = max(math.ceil(tokens / at_once), max(replies))
     read = steps * 2 * shape.parameters + tokens * cached
     prefill = card.seconds(count * forward_flops(shape, prompt))
-    return (read / _MEMORY_BYTES_PER_SECOND + prefill) / gpus + steps * _DECODE_OVERHEAD_SECONDS
+    overhead = _DECODE_OVERHEAD_SECONDS * (1 + math.log2(gpus))  # Several GPUs also exchange sums.
+    return (read / _MEMORY_BYTES_PER_SECOND + prefill) / gpus + steps * overhead
 
 
 def engine_start_seconds(shape: Shape) -> float:

@@ -9,7 +9,7 @@ learning_rate: 1.0e-6
 max_steps: 625
 num_generations: 8
 examples_per_step: 16
-per_device_train_batch_size: 8
+per_device_train_batch_size: 4
 temperature: 0.8
 max_completion_length: 4096
 bf16: true
