@@ -158,3 +158,16 @@ def test_editing_a_task_of_ones_own_makes_its_results_stale(tmp_path):
     with (tmp_path / "jugs.py").open("a") as file:
         file.write("CHANGED = True\n")
     assert "different code of the task" in execute(command, status=2, cwd=tmp_path).stderr
+
+
+def test_overwrite_keeps_files_that_only_look_like_ours(tmp_path):
+    stored, out = ROOT / "tests/format-1/eval", tmp_path / "report"
+    run("report", stored, out=out)
+    ours = set(out.rglob("*.*"))
+    mine = {save(out / "tables/mine.csv", []), save(out / "figures/mine.png", [])}
+    run("report", stored, title="Again", overwrite=True, out=out)
+    assert set(out.rglob("*.*")) == ours | mine
+    data = run("data", task="gridworld", count=1, split="test", out=tmp_path / "data")
+    save(data / "train.jsonl", [WORLD])
+    run("data", task="gridworld", count=2, overwrite=True, out=data)
+    assert [rows(path) for path in data.glob("train.jsonl.kept-*")] == [[WORLD]]

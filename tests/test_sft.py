@@ -298,6 +298,7 @@ def test_resuming_in_a_later_epoch_equals_an_unbroken_run(
     monkeypatch.delenv("SECOT_STOP_FILE")
     resumed = sft(base, data("cot"), tmp_path / "broken", **options)
     assert_same_weights(resumed, unbroken)
+    assert losses(resumed, "train_loss") == [] != losses(unbroken, "train_loss")
     assert losses(resumed, "learning_rate") == losses(unbroken, "learning_rate")
 
 
@@ -477,7 +478,7 @@ def test_validation_covers_every_problem_and_keeps_every_gpu_busy(count, problem
 
 def test_a_model_stays_until_its_replacement_is_complete(base, data, tmp_path, monkeypatch):
     out = sft(base, data("cot"), tmp_path / "out", max_steps=2, candidates=2, keep_candidates=True)
-    (out / "NOTES.txt").touch()
+    (out / "model-backup.safetensors").touch()
     old = (out / "model.safetensors").read_bytes()
     with pytest.raises(UserError, match="too long"):
         sft(base, data("cot"), out, overwrite=True, max_length=10)
@@ -489,7 +490,7 @@ def test_a_model_stays_until_its_replacement_is_complete(base, data, tmp_path, m
     sft(base, data("cot"), out, overwrite=True, max_steps=3)
     assert document(out / "run.json")["training"]["resumed_from"] == "checkpoint-1"
     assert document(out / "secot.json")["step"] == 3
-    assert (out / "NOTES.txt").exists() and not (out / "steps").exists()
+    assert (out / "model-backup.safetensors").exists() and not (out / "steps").exists()
 
 
 def test_a_trained_run_whose_validation_fails_is_finished_by_another_engine(base, data, tmp_path):

@@ -10,7 +10,7 @@ import yaml
 from published import stand_ins
 from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, started, wait_for
 
-from secot.errors import UserError
+from secot.errors import Interrupted, UserError
 from secot.settings import parse_arguments, read_config
 from secot.study.design import Design, Resources, read_design
 from secot.study.run import StudySettings
@@ -198,6 +198,11 @@ def test_the_smoke_scale_keeps_models_and_resources_and_is_short(hub, tmp_path, 
     assert found["hours_without_queue"] < 0.5
 
 
+def test_a_dry_run_names_a_step_that_no_gpu_of_the_cluster_could_hold(hub, tmp_path, capsys):
+    notes = priced("main.yaml", None, tmp_path, capsys, cluster={"gpu_gib": 40})["notes"]
+    assert [note.split(":")[0] for note in notes if "will not fit" in note] == ["models/grpo"]
+
+
 def test_a_dry_run_refuses_a_model_that_does_not_exist(tmp_path):
     changes = {"sft": {"model_name_or_path": "./no/such/model"}}
     refused("no model folder", "study", written(tmp_path), "--dry-run", set=changes)
@@ -217,8 +222,11 @@ def test_a_time_limit_too_short_for_a_save_is_refused(hub, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_smoke_test_on_this_machine_saves_and_resumes(tmp_path):
+def test_a_smoke_test_on_this_machine_saves_and_resumes(tmp_path, monkeypatch):
     changes = {"methods": dict.fromkeys(["direct", "tot", "grpo"]), "seeds": [0, 1]}
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="during models/cot"):
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        run("study", written(tmp_path), scale="smoke", set=changes, out=tmp_path / "stopped")
     out = run("study", written(tmp_path), scale="smoke", set=changes, out=tmp_path / "out")
     training = document(out / "models/cot/run.json")["training"]
     assert (training["steps"], training["resumed_from"]) == (3, "checkpoint-1")

@@ -8,7 +8,8 @@ _MODEL = (
     *(
         "config.json",
         "generation_config.json",
-        "model*.safetensors",
+        "model.safetensors",
+        "model-?????-of-?????.safetensors",
         "model.safetensors.index.json",
     ),
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
@@ -19,10 +20,8 @@ _TRAINING = (
     *("training_log.jsonl", "plan.jsonl", "work"),
 )
 _ANSWERS = ("summary.json", ".journal.jsonl", ".journal.answers")
-_PAGE = (
-    *("report.html", "findings.json", "figures/*.png", "figures/*.pdf"),
-    *("tables/*.csv", "tables/*.md", "tables/*.tex"),
-)
+_PAGE = ("report.html", "findings.json")
+_SHELVES = ("figures/*.png", "figures/*.pdf", "tables/*.csv", "tables/*.md", "tables/*.tex")
 _PATTERNS = {
     "data": ("card.json", "README.md", ".answers.jsonl"),
     "sft": _TRAINING,
@@ -39,4 +38,12 @@ def written_by(command: str, folder: Path) -> list[Path]:
     patterns = [*_PATTERNS[command], ".*.draft"]
     if command == "data" and (folder / "card.json").exists():
         patterns += [f"{split}.jsonl" for split in read_json(folder / "card.json")["splits"]]
-    return [path for pattern in patterns for path in folder.glob(pattern)]
+    recorded = read_json(folder / "run.json").get("shelved", [])
+    named = [folder / name for name in shelved(command, folder) if name in recorded]
+    return [*(path for pattern in patterns for path in folder.glob(pattern)), *named]
+
+
+def shelved(command: str, folder: Path) -> list[str]:
+    """A page's figures and tables. Their names vary, so a complete `run.json` lists them."""
+    patterns = _SHELVES if _PATTERNS[command] is _PAGE else ()
+    return sorted(str(path.relative_to(folder)) for each in patterns for path in folder.glob(each))

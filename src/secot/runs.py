@@ -8,6 +8,7 @@ inside the folder, and takes the old result's place only once it is complete.
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from filelock import FileLock, Timeout
 from secot import __version__
 from secot.errors import UserError
 from secot.files import Row, read_json, write_json
-from secot.outputs import written_by
+from secot.outputs import shelved, written_by
 from secot.settings import Settings
 
 FORMAT_VERSION = 1
@@ -145,7 +146,7 @@ def open_run(
                     shutil.rmtree(folder, ignore_errors=True)
             raise
         if not run.finished:
-            run.note(status="complete")
+            run.note(status="complete", shelved=shelved(command, folder))
             remove(*run.scratch)
         if replaces:
             _move_in(folder, command)
@@ -164,6 +165,10 @@ def _move_in(replacement: Path, command: str) -> None:
         if path.name not in {*_BOOKKEEPING, _CLEARED}:
             target = folder / path.relative_to(replacement)
             target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():  # The old result is gone, so this is someone else's.
+                kept = target.with_name(f"{target.name}.kept-{time.time_ns()}")
+                target.replace(kept)
+                print(f"{target} was in the way, and is now {kept.name}", file=sys.stderr)
             path.replace(target)
     if (replacement / "run.json").exists():
         record = read_versioned(replacement / "run.json")

@@ -37,7 +37,12 @@ def config_file(model: str) -> Path:
         read_run(Path(model), "sft", "grpo")
     if path := model_file(model, "config.json"):
         return path
-    raise UserError(f"cannot find the model {model}: there is no config.json")
+    hint = (
+        ""
+        if Path(model).is_dir()
+        else "; check its name, the network, `hf auth login` and its licence"
+    )
+    raise UserError(f"cannot find the model {model}: there is no config.json{hint}")
 
 
 def read_record(model: str) -> Row:

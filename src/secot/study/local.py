@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from joblib import cpu_count
 
-from secot.errors import UserError
+from secot.errors import Interrupted, UserError
 from secot.progress import progress
-from secot.stopping import STOP_AT_STEP
+from secot.stopping import STOP_AT_STEP, stop_requested
 from secot.study.steps import Step
 
 
@@ -22,6 +22,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
     # Training takes longest, so it starts as early as it can.
     waiting = sorted(steps, key=lambda step: step.kind in ("eval", "probe"))
     undone, failed = set(steps), list[str]()
+    stopped: Step | None = None
     to_stop = {step for step in steps if step.tries_resume}
     running: dict[Step, tuple[subprocess.Popen[bytes], float]] = {}
     try:
@@ -39,6 +40,9 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                     if process.poll() is None:
                         continue
                     del running[step]
+                    if process.returncode and stop_requested():
+                        stopped, waiting = step, []
+                        continue
                     if process.returncode and step in to_stop:
                         to_stop.remove(step)
                         waiting.insert(0, step)
@@ -56,6 +60,8 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
             process.wait()
     if failed:
         raise UserError(failed[0])
+    if stopped:
+        raise Interrupted(f"stopped on request during {stopped.link}; the same command resumes")
 
 
 def _failure(step: Step, status: int) -> str:

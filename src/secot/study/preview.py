@@ -22,7 +22,7 @@ def preview(plan: Plan, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
     kept = sum(price.kept for price in prices.values())
     disk = kept + sum(passing if with_slurm else passing[: plan.design.jobs])
     free = shutil.disk_usage(nearest).free
-    notes = list(_notes(prices))
+    notes = list(_notes(prices, plan.design.smoke))
     if disk > free:
         notes.append(f"{nearest} has only {free / GIB:.0f} GiB free; choose another --out")
     return {
@@ -31,7 +31,8 @@ def preview(plan: Plan, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
         "kept_disk_gib": _rounded(kept / GIB),
         "free_disk_gib": round(free / GIB),
         "hours_without_queue": _rounded(_longest_chain(prices)),
-        "assumes": "formulas for A100s, with lengths from a sample of each step's problems",
+        "assumes": "formulas for A100s, with lengths from a sample of each step's problems; "
+        "`secot check` rehearses GPU memory",
         "steps_in_all": len(plan.steps),
         "steps": steps,
         "notes": notes,
@@ -69,9 +70,15 @@ def _longest_chain(prices: Mapping[Step, Price]) -> float:
     return max(ends.values(), default=0)
 
 
-def _notes(prices: Mapping[Step, Price]) -> Iterator[str]:
+def _notes(prices: Mapping[Step, Price], smoke: bool) -> Iterator[str]:
     for step, price in prices.items():
-        if price.cannot_fit:
+        card = step.resources.gpu_gib
+        if step.resources.gpus and price.least_gpu_memory > 0.9 * card * GIB:
+            yield (
+                f"{step.link}: will not fit, since a GPU needs {price.least_gpu_memory / GIB:.0f} "
+                f"of its {card:g} GiB before any activations; `secot check` names what would"
+            )
+        if price.cannot_fit and not smoke:  # A smoke test cuts replies short on purpose.
             yield (
                 f"{step.link}: in a sample, the solver's trace exceeds the budget or the context "
                 f"on {price.cannot_fit:.0%} of the problems"

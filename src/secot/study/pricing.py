@@ -49,6 +49,7 @@ class Price(NamedTuple):
     """Bytes, at the most."""
     kept: float = 0
     host_memory: float | None = None
+    least_gpu_memory: float = 0
     stop_seconds: float = 0
     """From a request to stop until the work is saved."""
     cannot_fit: float | None = None
@@ -337,16 +338,21 @@ def _engine_price(step: Step, model: _Model, seconds: float, disk: float) -> Pri
 
 
 def _training_price(step: Step, settings: Any, shape: Shape, count: int, lengths: Lengths) -> Price:
+    from secot.models.packing import Continuation, Family
+    from secot.training.footprint import Footprint
+
     resources = step.resources
     hardware = Hardware(
         resources.processes, max(resources.gpus, 1), resources.sharding, Card(resources.gpu_gib)
     )
     workload = Workload(settings, hardware, shape, count, lengths, new_rows=step.kind == "sft")
+    longest = Family([0] * round(lengths.prompt), [Continuation([0] * round(max(lengths.replies)))])
     return Price(
         hardware.gpus,
         workload.seconds,
         workload.disk_bytes,
         workload.kept_bytes,
         workload.host_bytes,
+        Footprint(workload, None, longest).least_bytes(),
         stop_seconds=workload.step_seconds + workload.save_seconds,
     )

@@ -211,7 +211,8 @@ def _memory_advice(footprint: "Footprint", needed_gib: float) -> list[str]:
     if not (remedy := footprint.remedy()):
         return [f"{finding}; even LoRA does not fit, so it takes more --gpus, or shorter examples"]
     flags = (f"--{key} {str(value).lower()}" for key, value in remedy.items())
-    return [f"{finding}; it fits with {' '.join(flags)}"]
+    finding += "; with LoRA, which changes the experiment," if "use_peft" in remedy else ";"
+    return [f"{finding} it fits with {' '.join(flags)}"]
 
 
 def _vllm_problems(footprint: "Footprint") -> Iterator[str]:

@@ -21,6 +21,7 @@ _VLLM_BYTES = 2 * GIB
 """What vLLM needs of its share besides weights and cache."""
 _ZERO_BUCKET_BYTES = 2 * GIB
 _VLLM_DEFAULT_SHARE = 0.3
+_SPREAD = "vllm_tensor_parallel_size"
 _ACCUMULATION = "gradient_accumulation_steps"
 
 
@@ -57,6 +58,16 @@ class Footprint:
             awake = parts["rollouts"] + 4 * workload.shape.table_parameters
             parts["rollouts"] = max(0, awake - parts["rehearsed_step"])
         return {name: size for name, size in parts.items() if size}
+
+    def least_bytes(self) -> float:
+        """By formulas alone, and without the step's activations."""
+        workload, hardware = self.workload, self.workload.hardware
+        narrow_copies = workload.has_reference + workload.settings.use_peft
+        state = 16 * workload.trained + 2 * workload.shape.parameters * narrow_copies
+        shards = 1 if hardware.sharding == "ddp" else hardware.gpus
+        sleeps = workload.settings.trainer_value("vllm_enable_sleep_mode")
+        rollouts = 0 if sleeps else self._rollout_bytes()
+        return state / shards + self._backend_bytes() + rollouts + _CUDA_BYTES
 
     def _backend_bytes(self) -> float:
         workload, hardware = self.workload, self.workload.hardware
@@ -127,6 +138,10 @@ class Footprint:
             if not settings.examples_per_step or settings.trainer_value(_ACCUMULATION):
                 smaller[_ACCUMULATION] = batches.per_device * batches.accumulation
             yield smaller
+        on_a_node = min(hardware.gpus, hardware.gpus_per_node)
+        if self.colocates and on_a_node % 4 == 0 and not settings.trainer_value(_SPREAD):
+            least = self._with({_SPREAD: 4}).least_vllm_share
+            yield {_SPREAD: 4, "vllm_gpu_memory_utilization": round(least + 0.04, 2)}
         if self.colocates and not settings.trainer_value("vllm_enable_sleep_mode"):
             yield {"vllm_enable_sleep_mode": True}
         if not settings.keeps_frozen_narrow:

@@ -142,11 +142,16 @@ def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any])
         "parameters_on_rank_0": sum(map(_elements_here, parameters)),
         "compute_dtype": "bfloat16" if config.bf16 else "float32",
         "peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
-        "log": trainer.state.log_history,
+        "log": _log(trainer.state.log_history, resumed=bool(checkpoint)),
     }
     ranks.wait()
     trainer.release()
     return facts
+
+
+def _log(rows: list[Row], resumed: bool) -> list[Row]:
+    """The trainer's closing row divides the last attempt's loss and time by all the steps."""
+    return [row for row in rows if not (resumed and "train_loss" in row)]
 
 
 def _elements_here(parameter: Any) -> int:
