@@ -5,7 +5,7 @@ tasks:
     task_options: {prompt: compact, train_largest: 16}
     tests:
       test: {sizes: {test: 100}}
-      five: {sizes: {five-numbers: 10}, max_new_tokens: 50000, block_tokens: 700}
+      five: {sizes: {five-numbers: 10}, max_new_tokens: 1000000, block_tokens: 700}
 data: {trace: se-cot-tree, search_width: 15, sizes: {five-numbers: 0}}
 sft:
   config: configs/sft/tiny.yaml
