@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -117,6 +118,12 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
         self.rows += rows
+
+
+def free_disk(folder: Path) -> tuple[Path, int]:
+    """The nearest place to `folder` that exists, and its free bytes."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    return nearest, shutil.disk_usage(nearest).free
 
 
 def file_hash(path: Path) -> str:

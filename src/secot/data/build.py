@@ -236,20 +236,18 @@ def _chunk_examples(
             failure += "; depth_first needs problems with only one solution" * form.depth_first
             raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
         if split == "train":
-            random = Random(stable_hash(settings.seed, name))
-            prompt = _training_prompt(task, problem, row_number, form, random)
+            seed = stable_hash(settings.seed, name)
+            prompt = _training_prompt(task, problem, row_number, form, Random(seed))
+            decoys = _decoy_blocks(task, problem, row_number, form, Random(seed))
         else:
-            prompt = task.prompt(problem)
-        row: Row = {
+            prompt, decoys = task.prompt(problem), {}
+        row = {
             "id": name,
             "problem": task.dump(problem),
             "prompt": prompt,
             "completion": [{"role": "assistant", "content": completion}],
+            **decoys,
         }
-        if split == "train":
-            row |= _decoy_blocks(
-                task, problem, row_number, form, Random(stable_hash(settings.seed, name))
-            )
         measures = task.features(problem) | {
             "prompt characters": sum(len(message["content"]) for message in prompt),
             "completion characters": len(completion),

@@ -87,7 +87,7 @@ class _Posed(NamedTuple):
 
 class Evaluator:
     def __init__(self, settings: EvalSettings, subject: Subject, context: int) -> None:
-        self.settings, self.subject, self.context = settings, subject, context
+        self.settings, self.subject = settings, subject
         self.task, self.codec, self.form = subject.task, subject.codec, subject.form
         self.limits = settings.limits(context, subject.form.in_blocks)
         self.proposed = bool(subject.record.get("proposed"))
@@ -116,10 +116,10 @@ class Evaluator:
 
     def _pose(self, item: Item) -> _Posed:
         prompt = self.subject.prompt_ids(item.problem)
-        if len(prompt) >= self.context:
+        if len(prompt) >= self.limits.context:
             raise UserError(
                 f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
-                f"holds {self.context:,}"
+                f"holds {self.limits.context:,}"
             )
         room = room_for(self.codec, self.task, item.problem, self.form, len(prompt), self.limits)
         return _Posed(item, prompt, room)
@@ -144,7 +144,7 @@ class Evaluator:
             # The first few show whether drafts pay, then the rest follow. All decode together.
             for my_turn in (place < _TRIAL_PROBLEMS, place >= _TRIAL_PROBLEMS):
                 if my_turn and self._drafting:
-                    draft = gold[: self.context - len(prompt) - 1]
+                    draft = gold[: self.limits.context - len(prompt) - 1]
                     begun = yield from check_draft(request, draft, self.drafts)
                 else:
                     yield []

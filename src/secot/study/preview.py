@@ -2,26 +2,25 @@
 
 import json
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 
 from secot.errors import printable
-from secot.files import Row
+from secot.files import Row, free_disk
 from secot.planning.shape import GIB
 from secot.study import slurm
 from secot.study.pricing import Price
 from secot.study.steps import Plan, Step
+from secot.training.costs import HEADROOM
 
 
 def preview(plan: Plan, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
     """`prices` has the steps that would run."""
     steps = [_entry(step, price, with_slurm) for step, price in prices.items()]
-    nearest = next(path for path in (plan.out, *plan.out.parents) if path.exists())
     # Training's checkpoints go when it ends, so only the steps that run together add theirs up.
     passing = sorted((price.disk - price.kept for price in prices.values()), reverse=True)
     kept = sum(price.kept for price in prices.values())
     disk = kept + sum(passing if with_slurm else passing[: plan.design.jobs])
-    free = shutil.disk_usage(nearest).free
+    nearest, free = free_disk(plan.out)
     notes = list(_notes(prices, plan.design.smoke))
     if disk > free:
         notes.append(f"{nearest} has only {free / GIB:.0f} GiB free; choose another --out")
@@ -73,7 +72,7 @@ def _longest_chain(prices: Mapping[Step, Price]) -> float:
 def _notes(prices: Mapping[Step, Price], smoke: bool) -> Iterator[str]:
     for step, price in prices.items():
         card = step.resources.gpu_gib
-        if step.resources.gpus and price.least_gpu_memory > 0.9 * card * GIB:
+        if step.resources.gpus and price.least_gpu_memory > (1 - HEADROOM) * card * GIB:
             yield (
                 f"{step.link}: will not fit, since a GPU needs {price.least_gpu_memory / GIB:.0f} "
                 f"of its {card:g} GiB before any activations; `secot check` names what would"

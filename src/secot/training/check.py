@@ -7,7 +7,6 @@ import heapq
 import importlib.util
 import json
 import math
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,14 +17,14 @@ from pydantic import ConfigDict, Field
 
 from secot.errors import UserError, printable
 from secot.evaluation.room import solver_trace
-from secot.files import Row
+from secot.files import Row, free_disk
 from secot.models.codec import PLAIN_TEMPLATE, Codec
 from secot.planning.shape import GIB, Shape
 from secot.planning.speed import SHARE_OF_PEAK, Card
 from secot.settings import Settings
 from secot.training.batches import nearest_examples
 from secot.training.corpus import Corpus, Coverage, Encoded
-from secot.training.costs import Hardware, Lengths, Sharding, Workload, rollout_sample
+from secot.training.costs import HEADROOM, Hardware, Lengths, Sharding, Workload, rollout_sample
 from secot.training.grpo import GrpoSettings, Problems, rollout_length
 from secot.training.selection import validation_settings
 from secot.training.settings import TrainingSettings
@@ -200,8 +199,6 @@ def _gib(size: float) -> float:
 
 
 def _memory_advice(footprint: "Footprint", needed_gib: float) -> list[str]:
-    from secot.training.footprint import HEADROOM
-
     card = footprint.workload.hardware.card
     if needed_gib <= (1 - HEADROOM) * card.gib:
         return []
@@ -227,10 +224,10 @@ def _vllm_problems(footprint: "Footprint") -> Iterator[str]:
 
 def _free_disk(folder: Path) -> tuple[Path, int]:
     """What an unfinished run already holds there counts as free, since it is part of its need."""
-    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    nearest, free = free_disk(folder)
     files = folder.rglob("*") if (folder / "run.json").exists() else ()
     held = sum(path.stat().st_size for path in files if path.is_file())
-    return nearest, shutil.disk_usage(nearest).free + held
+    return nearest, free + held
 
 
 def _disk_problems(workload: Workload, place: Path, free: int) -> Iterator[str]:

@@ -15,6 +15,8 @@ from secot.training.settings import TrainingSettings
 
 Sharding = Literal["ddp", "zero2", "zero3", "fsdp2"]
 
+HEADROOM = 0.1
+"""The share of a card to leave free, for fragmentation."""
 _PROCESS_BYTES = 5 * GIB
 """Python with torch and CUDA's libraries. A vLLM engine takes as much again."""
 

@@ -10,11 +10,9 @@ from secot.files import Row
 from secot.models.packing import Family
 from secot.planning.shape import GIB
 from secot.settings import merge
-from secot.training.costs import Workload
+from secot.training.costs import HEADROOM, Workload
 from secot.training.rehearsal import Step, rehearse
 
-HEADROOM = 0.1
-"""The share of a card to leave free, for fragmentation."""
 _CUDA_BYTES = 3 * GIB
 """CUDA's context, NCCL's buffers and the libraries' workspaces."""
 _VLLM_BYTES = 2 * GIB
