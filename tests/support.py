@@ -258,7 +258,7 @@ def isolated(*commands):
 @contextmanager
 def vllm_server(model, *more, **environment):
     """The URL of a real `vllm serve` on loopback."""
-    from secot.models.vllm_engine import vllm_defaults
+    from secot.engines.vllm_engine import vllm_defaults
 
     url = f"http://127.0.0.1:{(port := free_port())}"
     flags = [f"--{key}" + ("" if v is True else f"={v}") for key, v in vllm_defaults().items()]

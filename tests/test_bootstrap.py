@@ -1,7 +1,7 @@
 import pytest
 from support import document, gsm8k_source, rows, run
 
-from secot.models.transformers_engine import TransformersEngine
+from secot.engines.transformers_engine import TransformersEngine
 from secot.tasks import load_task
 from secot.traces.parser import parse_trace
 

@@ -15,10 +15,12 @@ from support import SMALL, document, free_port, plain_logprobs, refused, rows, r
 from secot.decoding.driver import drive
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import VALUES
+from secot.engines import server_engine
+from secot.engines.base import Choice, Query, Request
+from secot.engines.opening import open_engine
+from secot.engines.settings import EngineSettings
 from secot.errors import UserError
-from secot.models import server_engine
 from secot.models.codec import Codec
-from secot.models.engine import Choice, EngineSettings, Query, Request, open_engine
 from secot.search.tree import Branch
 from secot.tasks import load_task
 from secot.tasks.base import user
@@ -75,9 +77,9 @@ def test_the_contract(options, model, data):
         assert engine.generate(resumed) == [reply[40:] for reply in replies if len(reply) > 40]
 
         queries = [
-            Query(prompt, tuple(random.choices(range(300), k=random.randint(1, 30))), heat)
+            Query(prompt, tuple(random.choices(range(300), k=random.randint(1, 30))), temperature)
             for prompt in prompts
-            for heat in (1, 0.7)
+            for temperature in (1, 0.7)
         ]
         expected = {query: sum(plain_logprobs(model, *query)) for query in queries}
         for order in (queries, queries[::-1], queries[3:4]):
@@ -124,8 +126,14 @@ def test_probes_and_bootstrapped_traces_are_the_same_through_every_engine(option
     if options == {"engine": "transformers"}:
         options = {"chunk": 1}
     # Shards sample as one process does. vLLM draws other samples, so those are made certain.
-    heat = 1.5 if "shards" in options else 0.1
-    shared = {"model": model, "count": 3, "rollouts": 4, "max_new_tokens": 200, "temperature": heat}
+    temperature = 1.5 if "shards" in options else 0.1
+    shared = {
+        "model": model,
+        "count": 3,
+        "rollouts": 4,
+        "max_new_tokens": 200,
+        "temperature": temperature,
+    }
     sides = {"one": {}, "other": options}
     probes = [
         rows(run("probe", out=tmp_path / name, **shared, **more) / "probe.jsonl")
@@ -150,7 +158,7 @@ def test_probes_and_bootstrapped_traces_are_the_same_through_every_engine(option
 
 
 def test_a_batch_that_outgrows_memory_gives_the_same_replies(model):
-    from secot.models.transformers_engine import TransformersEngine
+    from secot.engines.transformers_engine import TransformersEngine
 
     roomy = TransformersEngine.load(model, EngineSettings())
     requests = [Request((7,) * n, (), 400, (), 1, n) for n in range(1, 9)]
@@ -173,7 +181,7 @@ def test_a_server_that_is_down_is_a_clear_error(model, tmp_path):
 
 @slow
 def test_vllm_judges_a_state_with_one_request_that_the_prefix_cache_serves(model, monkeypatch):
-    from secot.models.vllm_engine import VllmEngine
+    from secot.engines.vllm_engine import VllmEngine
 
     sent, real = [], VllmEngine._run
 

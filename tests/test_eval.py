@@ -9,14 +9,16 @@ from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, sa
 
 from secot.decoding.driver import drive
 from secot.decoding.greedy import Answer, DraftRecord, check_draft, finish
+from secot.engines.base import Request
+from secot.engines.opening import open_engine
+from secot.engines.settings import EngineSettings
+from secot.engines.transformers_engine import TransformersEngine
 from secot.errors import Interrupted
 from secot.evaluation.room import Limits, room_for
 from secot.evaluation.run import EvalSettings
-from secot.evaluation.subject import Subject
+from secot.evaluation.setup import Setup
 from secot.files import write_json
 from secot.models.codec import Codec
-from secot.models.engine import EngineSettings, Request, open_engine
-from secot.models.transformers_engine import TransformersEngine
 from secot.tasks import load_task
 from secot.tasks.gridworld.world import GridSpace
 from secot.traces.format import TraceFormat
@@ -98,17 +100,15 @@ def test_search_at_test_time_never_asks_the_rules(
     settings = EvalSettings(
         model=str(trained(trace)), problems=data(trace) / "train.jsonl", out=tmp_path, **options
     )
-    subject = Subject.of(settings, None, 0)
+    setup = Setup.of(settings, None, 0)
     with open_engine(settings.model, settings) as engine, monkeypatch.context() as patch:
-        evaluator = Evaluator(settings, subject, engine.context)
-        problems = [evaluator._pose(item) for item in subject.items]
+        evaluator = Evaluator(settings, setup, engine.context)
+        problems = [evaluator._pose(item) for item in setup.items]
         patch.delattr(GridSpace, "moves")
-        patch.setattr(subject.task, "check", None)
+        patch.setattr(setup.task, "check", None)
         found = drive(engine, [evaluator._answers(0, posed) for posed in problems])
-    for item, ([answer], cost) in zip(subject.items, found, strict=True):
-        assert (
-            subject.task.check(item.problem, subject.task.find_answer(answer.text)).failure is None
-        )
+    for item, ([answer], cost) in zip(setup.items, found, strict=True):
+        assert setup.task.check(item.problem, setup.task.find_answer(answer.text)).failure is None
         assert cost.calls > 2
 
 
@@ -149,10 +149,10 @@ def test_shots_come_from_training_and_never_from_the_problems(base, tmp_path):
         shots=4,
         out=tmp_path,
     )
-    subject = Subject.of(settings, None, 0)
-    asked = {subject.task.prompt(item.problem)[0]["content"] for item in subject.items}
-    assert len(subject.examples) == 8
-    assert not asked & {message["content"] for message in subject.examples}
+    setup = Setup.of(settings, None, 0)
+    asked = {setup.task.prompt(item.problem)[0]["content"] for item in setup.items}
+    assert len(setup.examples) == 8
+    assert not asked & {message["content"] for message in setup.examples}
 
 
 @pytest.mark.parametrize("task", ["gridworld", "game24", "gsm8k", "prontoqa"])
@@ -211,8 +211,8 @@ def test_problems_that_cannot_fit_are_counted_and_set_a_ceiling(base, tmp_path, 
     options = {"task": "gridworld", "task_options": SMALL, "sizes": {"test": 12}, "shots": 0}
     samples, summary = evaluated(short, tmp_path / "eval", trace="se-cot", **options)
     task, codec = load_task("gridworld", SMALL), Codec.load(str(base))
-    form = TraceFormat(trace="se-cot").resolve(task)
-    traces = [gold_completion(task, task.parse(row["problem"]), form) for row in samples]
+    trace_format = TraceFormat(trace="se-cot").resolve(task)
+    traces = [gold_completion(task, task.parse(row["problem"]), trace_format) for row in samples]
     rooms = [600 - row["prompt_tokens"] for row in samples]
     over = sum(len(codec.completion_ids(t)) > room for t, room in zip(traces, rooms, strict=True))
     assert 0 < summary["cannot_fit"] == over < 12
@@ -300,11 +300,11 @@ def test_unreadable_answers_do_not_vote(base, tmp_path):
 
     options = {"task": "prontoqa", "count": 1, "method": "self-consistency"}
     settings = EvalSettings(model=str(base), out=tmp_path, **options)
-    subject = Subject.of(settings, None, 0)
-    evaluator = Evaluator(settings, subject, 10**6)
+    setup = Setup.of(settings, None, 0)
+    evaluator = Evaluator(settings, setup, 10**6)
     words = ("yes", "no", "unknown", "true", "true")
     answers = [Answer(f"<answer>{word}</answer>", False, 1) for word in words]
-    assert "true" in evaluator._row(evaluator._pose(subject.items[0]), answers, {})["completion"]
+    assert "true" in evaluator._row(evaluator._pose(setup.items[0]), answers, {})["completion"]
 
 
 def test_a_report_names_an_unfinished_run(trained, tmp_path, monkeypatch):
@@ -332,13 +332,13 @@ def test_a_task_without_a_solver_is_evaluated_with_no_ceiling(base, tmp_path, mo
 
 def test_tree_mode_needs_room_for_the_states_that_a_narrowed_trace_leaves_out(base):
     task, codec = load_task("game24"), Codec.load(str(base))
-    form, puzzle = (
+    trace_format, puzzle = (
         TraceFormat(trace="se-cot-tree").resolve(task),
         task.parse({"numbers": [4, 9, 10, 13]}),
     )
-    narrowed = len(codec.encode(gold_completion(task, puzzle, form)))
+    narrowed = len(codec.encode(gold_completion(task, puzzle, trace_format)))
     fits = [
-        room_for(codec, task, puzzle, form, 0, Limits(9999, n, 9999, None)).fits
+        room_for(codec, task, puzzle, trace_format, 0, Limits(9999, n, 9999, None)).fits
         for n in (narrowed, 10**6)
     ]
     assert fits == [False, True]

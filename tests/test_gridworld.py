@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from support import WORLD, document, public, refused, rows, run, save
 
 from secot.data.splits import split_problems
+from secot.scratch.hook import augmented_columns
 from secot.tasks import grade, load_task, read_problems
 from secot.tasks.gridworld.generate import random_worlds
 from secot.tasks.gridworld.world import MOVES, cell_of
+from secot.traces.format import DEAD, TraceFormat
+from secot.traces.parser import parse_trace
 
 TASK = load_task("gridworld")
 
@@ -94,7 +97,8 @@ def test_the_authors_worlds_are_read_as_published():
 def test_decoys_stay_outside_the_grid():
     task = load_task("gridworld", {"prompt": "compact", "decoys": 300, "decoy_lines": 9})
     plain = set(task.prompt(task.parse(WORLD))[0]["content"].split(" from")[0].split(" #"))
-    crowded = task.training_prompt(task.parse(WORLD), 0, Random(2))[0]["content"]
+    [turn] = augmented_columns(task, task.parse(WORLD), TraceFormat(), 0, 2)["prompt"]
+    crowded = turn["content"]
     added = set(crowded.split(" from")[0].split(" #")) - plain
     inside = {f"({x}, {y})" for x in range(3) for y in range(3)}
     inside |= {f"({axis}={n})" for axis in "xy" for n in range(3)}
@@ -141,13 +145,15 @@ def test_a_depth_first_search_of_worlds_with_loops_is_refused(tmp_path):
 def test_decoy_blocks_agree_with_the_prompt_and_change_no_answer(seed, direction):
     task = load_task("gridworld", {"lookalikes": 0.5, "decoys": 20, "decoy_blocks": 10})
     world = next(task.draw("train", Random(seed)))
-    text = task.training_prompt(world, 0, Random(seed))[-1]["content"].splitlines()[-1]
+    tree_mode = TraceFormat(trace="se-cot-tree", direction=direction).resolve(task)
+    row = augmented_columns(task, world, tree_mode, 0, seed)
+    text = row["prompt"][-1]["content"].splitlines()[-1]
     listed = {(int(x), int(y)) for x, y in re.findall(r"\((\d+), (\d+)\)", text)}
     assert {cell for cell in listed if cell in world} == set(world.obstacles)
     columns, lines = (world.x - 1, world.x + world.width), (world.y - 1, world.y + world.height)
-    blocks = task.decoy_blocks(world, 0, direction, Random(seed))
+    blocks = parse_trace("\n".join(map("".join, row["decoy_blocks"])), tree_mode=True)
     assert len(blocks) == 10
-    for branch in (branch for _, branches in blocks for branch in branches):
-        x, y = cell_of(branch.state)
+    for line in (line for block in blocks for line in block.lines):
+        x, y = cell_of(line.state)
         assert (x, y) not in world
-        assert (branch.status == "dead") == ((x, y) in listed or x in columns or y in lines)
+        assert (line.marker == DEAD) == ((x, y) in listed or x in columns or y in lines)

@@ -23,7 +23,8 @@ from secot.errors import Interrupted, UserError
 from secot.files import write_json
 from secot.settings import read_config
 from secot.training import grpo_start, grpo_trainer
-from secot.training.grpo import GrpoSettings, Problems
+from secot.training.grpo import GrpoSettings
+from secot.training.grpo_problems import Problems
 
 QUICK = {
     "max_steps": 3,

@@ -36,18 +36,18 @@ def test_reference_values(capsys, dims, branching, temperature, horizon, distanc
 
 
 @pytest.mark.parametrize(
-    ("dims", "branching", "heat", "radius"), [(3, 3, 1, 1), (4, 2, 5, 0), (3, 4, 0.5, 1)]
+    ("dims", "branching", "temperature", "radius"), [(3, 3, 1, 1), (4, 2, 5, 0), (3, 4, 0.5, 1)]
 )
-def test_against_the_full_transition_matrix(dims, branching, heat, radius):
+def test_against_the_full_transition_matrix(dims, branching, temperature, radius):
     states = list(product(range(branching), repeat=dims))
     matrix = np.zeros((len(states), len(states)))
     for (row, state), where, value in product(enumerate(states), range(dims), range(branching)):
         after = states.index((*state[:where], value, *state[where + 1 :]))
-        matrix[row, after] += exp(2.5 / heat) if value == state[where] else 1
+        matrix[row, after] += exp(2.5 / temperature) if value == state[where] else 1
     matrix /= matrix.sum(1, keepdims=True)
     outside = np.count_nonzero(states, axis=1) > radius
     staying = matrix[outside][:, outside]
-    found = Mdp(dims, branching, heat).describe(dims, 30, radius)
+    found = Mdp(dims, branching, temperature).describe(dims, 30, radius)
     assert {key: value for key, value in found.items() if "log10" not in key} == pytest.approx(
         {
             "hit_probability": 1 - np.linalg.matrix_power(staying, 30)[-1].sum(),

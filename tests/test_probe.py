@@ -80,17 +80,17 @@ def test_grpo_reads_the_plan(probed, trained, tmp_path):
 
 def test_splitting_agrees_with_plain_sampling_on_a_real_model(trained, data, tmp_path):
     from secot.decoding.driver import drive
-    from secot.evaluation.subject import Subject
-    from secot.models.engine import open_engine
+    from secot.engines.opening import open_engine
+    from secot.evaluation.setup import Setup
     from secot.reach.probe import ProbeSettings
     from secot.reach.rollouts import Walker
 
     settings = ProbeSettings(
         model=str(trained("cot")), problems=data("cot") / "train.jsonl", out=tmp_path
     )
-    subject = Subject.of(settings, [], 0)
+    setup = Setup.of(settings, [], 0)
     guides = (
-        Guide(subject.task, item.problem, subject.form, subject.codec) for item in subject.items
+        Guide(setup.task, item.problem, setup.trace_format, setup.codec) for item in setup.items
     )
     walker = Walker(max(guides, key=lambda guide: len(guide.steps)), 0, 45, None)
     with open_engine(settings.model, settings) as engine:

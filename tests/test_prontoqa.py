@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from support import document, public, refused, save
 
 from secot.data.splits import split_problems
-from secot.models.tiny import TinyShape, tiny_codec
+from secot.scratch.tiny import TinyShape, tiny_codec
+from secot.scratch.vocabularies import vocabulary_of
 from secot.tasks import load_task, read_problems
 from secot.tasks.prontoqa.generate import random_problem
 from secot.tasks.prontoqa.logic import sentences
@@ -85,7 +86,7 @@ def test_a_malformed_problem_is_named(tmp_path, change, cause):
 
 def test_a_tiny_model_reads_each_mention_of_a_kind_as_one_token():
     [(problem, _)] = split_problems(TASK, "10-hops", 0, range(1))
-    codec = tiny_codec([problem.question], TASK.vocabulary(), TinyShape())
+    codec = tiny_codec([problem.question], vocabulary_of(TASK), TinyShape())
     words = [codec.decode([token]) for token in codec.encode(problem.question)]
     assert "".join(words) == problem.question
-    assert sum(word in TASK.vocabulary() for word in words) == problem.question.count("pus")
+    assert sum(word in vocabulary_of(TASK) for word in words) == problem.question.count("pus")

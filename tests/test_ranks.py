@@ -19,7 +19,9 @@ from support import (
     words,
 )
 
-from secot.models.engine import EngineSettings, Query, open_engine
+from secot.engines.base import Query
+from secot.engines.opening import open_engine
+from secot.engines.settings import EngineSettings
 
 pytestmark = pytest.mark.slow
 

@@ -30,7 +30,7 @@ from secot.models.codec import Codec
 from secot.models.packing import Continuation, Family, Packing
 from secot.traces.format import MARKERS
 from secot.traces.parser import split_blocks
-from secot.training import sft_trainer
+from secot.training import sft_start, sft_trainer
 from secot.training.batches import cut_rows
 from secot.training.corpus import Corpus, TokenStore, encode, tokenize
 from secot.training.sampler import StepSampler
@@ -186,7 +186,7 @@ def test_position_gaps_fall_between_steps_and_within_the_context(base, data, tmp
     paths = {"model_name_or_path": str(base), "dataset_name": data("se-cot")}
     settings = SftSettings.of(paths | {"output_dir": tmp_path, "position_gaps": 10**6})
     settings.work.mkdir()
-    sft_trainer.prepare(settings, Corpus.open(data("se-cot"), None))
+    sft_start.prepare(settings, Corpus.open(data("se-cot"), None))
     trainer, cuts = sft_trainer.build(settings, settings.config()), []
     for row in range(8):
         packing = trainer.data_collator([{"row": row}])["packing"]
@@ -381,7 +381,7 @@ def trained_rows(model, folder, out, **options):
     paths = {"model_name_or_path": str(model), "dataset_name": folder, "output_dir": out}
     settings = SftSettings.of(paths | options)
     settings.work.mkdir(parents=True)
-    sft_trainer.prepare(settings, Corpus.open(folder, None))
+    sft_start.prepare(settings, Corpus.open(folder, None))
     return list(sft_trainer.build(settings, settings.config()).get_train_dataloader().batch_sampler)
 
 

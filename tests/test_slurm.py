@@ -11,7 +11,7 @@ from slurm import cluster
 from support import ROOT, SMALL, document, execute, program, rows, run, wait_for, words
 
 from secot.models.codec import Codec
-from secot.models.records import read_record
+from secot.models.provenance import read_record
 
 pytestmark = pytest.mark.slow
 

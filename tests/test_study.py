@@ -15,7 +15,7 @@ from secot.settings import parse_arguments, read_config
 from secot.study.design import Design, Resources, read_design
 from secot.study.run import StudySettings
 from secot.study.slurm import job_script, sbatch_command
-from secot.study.steps import plan_study
+from secot.study.steps import schedule_study
 from secot.training.grpo import GrpoSettings
 from secot.training.sft import SftSettings
 
@@ -62,7 +62,7 @@ def written(tmp_path, study=STUDY):
 )
 def test_a_change_redoes_exactly_the_steps_that_it_affects(tmp_path, changes, redone):
     before, after = (
-        plan_study(read_design(written(tmp_path), None, c), tmp_path) for c in ({}, changes)
+        schedule_study(read_design(written(tmp_path), None, c), tmp_path) for c in ({}, changes)
     )
     assert [
         step.link for folder, step in after.steps.items() if folder not in before.steps
@@ -126,7 +126,7 @@ def test_a_step_that_is_killed_is_reported_as_killed(tmp_path):
 def test_a_users_text_stays_text_in_job_scripts(tmp_path):
     out = tmp_path / "a b'$(touch x)%j"
     cluster = {"account": "x; reboot", "gpus": 8, "sft": {"nodes": 2}}
-    steps = plan_study(Design.of(STUDY | {"cluster": cluster}), out).links
+    steps = schedule_study(Design.of(STUDY | {"cluster": cluster}), out).links
     [line] = [
         line
         for line in job_script(steps["models/cot"], 300).splitlines()
@@ -266,7 +266,7 @@ def test_a_study_file_is_read_as_its_author_meant_it(tmp_path):
 
 def test_a_method_keeps_the_prompt_of_the_one_that_it_starts_from(tmp_path):
     changes = {"methods": {"cot": {"task_options": {"prompt": "full"}}}}
-    steps = plan_study(read_design(written(tmp_path), None, changes), tmp_path).links
+    steps = schedule_study(read_design(written(tmp_path), None, changes), tmp_path).links
     prompts = {
         name: steps[f"evals/{name}"].values["task_options"]["prompt"] for name in STUDY["methods"]
     }

@@ -39,17 +39,17 @@ def example(name, options, number):
 @pytest.mark.parametrize(("name", "options"), CASES, ids=str)
 def test_gold_traces_parse_back_and_pass_checker_and_audit(name, options):
     for number in range(12):
-        task, problem, form = example(name, options, number)
-        text = gold_completion(task, problem, form)
-        for known in (form, None):
+        task, problem, trace_format = example(name, options, number)
+        text = gold_completion(task, problem, trace_format)
+        for known in (trace_format, None):
             row = graded_row(task, Item("", "", problem), text, False, known)
             assert (row["correct"], row["mistake"]) == (True, None)
-            assert all(row["scores"].values()) or form.trace == "direct"
-        steps = [s for s in parse_trace(text, form.in_blocks) if s.heading != "Backtrack"]
-        tree = gold_tree(task, problem, form)
+            assert all(row["scores"].values()) or trace_format.trace == "direct"
+        steps = [s for s in parse_trace(text, trace_format.tree_mode) if s.heading != "Backtrack"]
+        tree = gold_tree(task, problem, trace_format)
         written = [b.action for step in tree.steps for e in step for b in e.branches]
         read = [line.action for step in steps for line in step.lines]
-        assert read == ([] if form.trace == "direct" else written)
+        assert read == ([] if trace_format.trace == "direct" else written)
 
 
 def test_the_papers_format():
@@ -62,9 +62,9 @@ def test_the_papers_format():
     )
 
 
-def mistake_in(text, form):
+def mistake_in(text, trace_format):
     world = GRID.parse(WORLD)
-    return audit(GRID, world, text, grade(GRID, world, text), form)
+    return audit(GRID, world, text, grade(GRID, world, text), trace_format)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def mistake_in(text, form):
     ],
 )
 def test_the_audit_names_a_planted_mistake(options, old, new, kind, step):
-    form = TraceFormat(**options).resolve(GRID)
-    gold = gold_completion(GRID, GRID.parse(WORLD), form)
-    mistake = mistake_in(text := gold.replace(old, new, 1), form)
+    trace_format = TraceFormat(**options).resolve(GRID)
+    gold = gold_completion(GRID, GRID.parse(WORLD), trace_format)
+    mistake = mistake_in(text := gold.replace(old, new, 1), trace_format)
     assert (mistake.kind, mistake.step) == (kind, step)
     assert new.split("\n")[-1] in text[mistake.start : mistake.end]
 
@@ -98,8 +98,10 @@ def test_the_audit_names_a_planted_mistake(options, old, new, kind, step):
     ],
 )
 def test_an_unmarked_trace_shows_its_mistake_in_what_it_expands(seen, kind, state):
-    form = TraceFormat().resolve(GRID)
-    mistake = mistake_in(gold_completion(GRID, GRID.parse(WORLD | seen), form), form)
+    trace_format = TraceFormat().resolve(GRID)
+    mistake = mistake_in(
+        gold_completion(GRID, GRID.parse(WORLD | seen), trace_format), trace_format
+    )
     assert (mistake.kind, mistake.state) == (kind, state)
 
 
@@ -113,11 +115,11 @@ PIECES = st.sampled_from([*MARKERS, "\n", "Step 2\n", "Backtrack\n", "</think>",
     )
 )
 def test_any_damage_to_a_trace_gets_a_verdict_and_a_place(name, options, edits):
-    task, problem, form = example(name, options, 1)
-    text = gold_completion(task, problem, form)
+    task, problem, trace_format = example(name, options, 1)
+    text = gold_completion(task, problem, trace_format)
     for share, length, piece in edits:
         at = int(share * len(text))
         text = text[:at] + piece + text[at + length :]
-    for known in (form, None):
+    for known in (trace_format, None):
         row = graded_row(task, Item("", "", problem), text, False, known)
         assert row["correct"] or 0 <= row["mistake"]["start"] <= row["mistake"]["end"] <= len(text)

@@ -11,7 +11,7 @@ import psutil
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 
-from secot.training import grpo_start, grpo_trainer, sft_trainer, sharding
+from secot.training import grpo_start, grpo_trainer, sft_start, sharding
 
 seen = defaultdict(list)
 
@@ -57,6 +57,6 @@ watch(sharding, "shard", before=note_mapping)
 watch(grpo_trainer.GuidedGrpoTrainer, "training_step", after=note_step)
 watch(grpo_trainer, "set_seed", before=lambda seed: seen["seeds"].append(seed))
 watch(grpo_start, "resumably", before=lambda _, share, *rest: seen.update(searched=len(share)))
-watch(sft_trainer, "prepare", before=lambda *_: time.sleep(int(os.getenv("SLOW_PREPARE", "0"))))
+watch(sft_start, "prepare", before=lambda *_: time.sleep(int(os.getenv("SLOW_PREPARE", "0"))))
 cpu_rank.main()
 Path(f"rank-{os.environ['RANK']}.json").write_text(json.dumps(seen))

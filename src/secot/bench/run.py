@@ -64,13 +64,13 @@ def bench(settings: BenchSettings) -> list[Row]:
     """Print the rows, and return them."""
     rows: list[Row] = []
     with _libraries_to_stderr(), TemporaryDirectory(prefix="secot-bench-") as folder:
+        from secot.bench.inputs import Inputs
         from secot.bench.timing import measure, profile
-        from secot.bench.workshop import Workshop
 
-        shop = Workshop(Path(folder), settings.model, settings.problems, settings.tokenizer)
+        inputs = Inputs(Path(folder), settings.model, settings.problems, settings.tokenizer)
         for name in settings.names or _BENCHMARKS:
             seen = set()
-            for case in pkgutil.resolve_name(f"secot.bench.{_BENCHMARKS[name]}")(shop):
+            for case in pkgutil.resolve_name(f"secot.bench.{_BENCHMARKS[name]}")(inputs):
                 if not (settings.only_small and case.case in seen):
                     seen.add(case.case)
                     rows.append({"name": name, **measure(case, settings.repeats)})

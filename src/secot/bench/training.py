@@ -8,35 +8,36 @@ from statistics import fmean
 from typing import Any
 
 from secot.bench import peers
+from secot.bench.inputs import SMALL_WORLDS, Inputs
 from secot.bench.timing import Case, Side
-from secot.bench.workshop import SMALL_WORLDS, Workshop
 from secot.data.build import DataSettings, build_data
 from secot.files import Row, load_rows, read_rows
 from secot.models.codec import Codec
-from secot.runs import remove
+from secot.records.runs import remove
 from secot.tasks import grade
-from secot.training import grpo_start, grpo_trainer, sft_trainer
+from secot.training import grpo_start, grpo_trainer, sft_start, sft_trainer
 from secot.training.corpus import Corpus, encode
-from secot.training.grpo import TRAINER_DEFAULTS, GrpoSettings, Problems
+from secot.training.grpo_problems import Problems
+from secot.training.grpo_settings import TRAINER_DEFAULTS, GrpoSettings
 from secot.training.sft import SftSettings
 
 _QUIET: Row = {"save_strategy": "no", "logging_steps": 1, "disable_tqdm": True, "report_to": "none"}
 _SFT: Row = _QUIET | {"per_device_train_batch_size": 8, "num_train_epochs": 1}
 
 
-def data(shop: Workshop) -> Iterator[Case]:
-    name = shop.tokenizer_name
-    tokenizer = Codec.load(name).tokenizer if name else shop.stand_in
+def data(inputs: Inputs) -> Iterator[Case]:
+    name = inputs.tokenizer_name
+    tokenizer = Codec.load(name).tokenizer if name else inputs.stand_in
 
     def build(size: int) -> None:
-        build_data(DataSettings(task="gridworld", count=size, out=shop.folder / "built"))
+        build_data(DataSettings(task="gridworld", count=size, out=inputs.folder / "built"))
 
     def ours(size: int) -> Callable[[], None]:
-        remove(shop.folder / "built")
+        remove(inputs.folder / "built")
         return partial(build, size)
 
     def peer() -> Callable[[], int]:
-        rows = (row for _, row in read_rows(shop.folder / "built/train.jsonl"))
+        rows = (row for _, row in read_rows(inputs.folder / "built/train.jsonl"))
         texts = ["\n".join(m["content"] for m in row["prompt"] + row["completion"]) for row in rows]
         return partial(peers.count_tokens, tokenizer, texts)
 
@@ -61,15 +62,15 @@ def _timed(make: Callable[[], Any], key: str = "loss") -> Side:
     return side
 
 
-def _sft_makers(shop: Workshop, model: str, folder: Path) -> tuple[Any, Any]:
+def _sft_makers(inputs: Inputs, model: str, folder: Path) -> tuple[Any, Any]:
     """Our trainer and the stock one, on the same tokens and from the same weights."""
-    paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": shop.fresh()}
+    paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": inputs.fresh()}
     settings, corpus = (
         SftSettings.of(_SFT | paths | {"validation_count": 0}),
         Corpus.open(folder, None),
     )
     settings.work.mkdir(parents=True)
-    sft_trainer.prepare(settings, corpus)
+    sft_start.prepare(settings, corpus)
     start = str(settings.work / "start")
     rows = [
         {
@@ -77,7 +78,7 @@ def _sft_makers(shop: Workshop, model: str, folder: Path) -> tuple[Any, Any]:
             "completion_mask": [0] * (len(prompt) + given) + [1] * (len(ids) - given),
         }
         for prompt, branches in encode(
-            Codec.load(start), list(corpus.examples()), corpus.form.in_blocks
+            Codec.load(start), list(corpus.examples()), corpus.trace_format.tree_mode
         )
         for ids, given in branches
     ]
@@ -89,7 +90,7 @@ def _sft_makers(shop: Workshop, model: str, folder: Path) -> tuple[Any, Any]:
     def ours(**more: Any) -> Any:
         return sft_trainer.build(settings, settings.model_copy(update=more).config())
 
-    options = _SFT | {"per_device_train_batch_size": batch, "output_dir": str(shop.fresh())}
+    options = _SFT | {"per_device_train_batch_size": batch, "output_dir": str(inputs.fresh())}
     return ours, lambda batching, **more: peers.sft_trainer(start, rows, batching, **options | more)
 
 
@@ -100,25 +101,25 @@ def _same_loss(ours: Any, stock: Any, *_: Any) -> bool:
     return math.isclose(mine, theirs, rel_tol=1e-2 if peers.ON_GPU else 1e-3)
 
 
-def sft(shop: Workshop) -> Iterator[Case]:
+def sft(inputs: Inputs) -> Iterator[Case]:
     for trace, small in (("direct", 16), ("cot", 16), ("se-cot", 6), ("se-cot-tree", 1)):
         for size in (small, 10 * small):
-            ours, stock = _sft_makers(shop, shop.base, shop.data(trace=trace, count=size))
+            ours, stock = _sft_makers(inputs, inputs.base, inputs.data(trace=trace, count=size))
             # A CPU has no kernel for packed rows, so one long row costs its length squared.
             batchings = list(peers.SFT_BATCHING)[: None if peers.ON_GPU else 1]
             sides = {f"SFTTrainer, {b}": _timed(partial(stock, b)) for b in batchings}
             yield Case(trace, size, 2, _timed(ours), sides, partial(_same_loss, ours, stock))
-            if trace == "se-cot" and not shop.model:
-                folder = shop.data(trace=trace, count=size, task_options={"prompt": "compact"})
-                compact = _timed(_sft_makers(shop, "tiny", folder)[0])
+            if trace == "se-cot" and not inputs.model:
+                folder = inputs.data(trace=trace, count=size, task_options={"prompt": "compact"})
+                compact = _timed(_sft_makers(inputs, "tiny", folder)[0])
                 yield Case(
                     "se-cot, compact vocabulary on our side only", size, None, compact, sides, None
                 )
 
 
-def grpo(shop: Workshop) -> Iterator[Case]:
-    model = shop.trained("cot", steps=200)
-    folder = shop.data(trace="cot", problems=shop.known, task_options=SMALL_WORLDS)
+def grpo(inputs: Inputs) -> Iterator[Case]:
+    model = inputs.trained("cot", steps=200)
+    folder = inputs.data(trace="cot", problems=inputs.known, task_options=SMALL_WORLDS)
     task, rows = Corpus.open(folder, None).task, load_rows(folder / "train.jsonl")
     worlds = [task.parse(row["problem"]) for row in rows]
 
@@ -128,13 +129,13 @@ def grpo(shop: Workshop) -> Iterator[Case]:
     for size in (16, 160):
         options = _QUIET | {"per_device_train_batch_size": size, "max_steps": 4, "use_vllm": False}
         options |= {"max_completion_length": 200, "shuffle_dataset": False}
-        paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": shop.fresh()}
+        paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": inputs.fresh()}
         settings = GrpoSettings.of(options | paths | {"validation_count": 0, "no_signal_steps": 0})
         settings.work.mkdir(parents=True)
         problems = Problems(settings)
         grpo_start.prepare(problems, settings.config())
         ours = _timed(partial(grpo_trainer.build, problems, settings.config()), "reward")
-        options = TRAINER_DEFAULTS | options | {"output_dir": str(shop.fresh())}
+        options = TRAINER_DEFAULTS | options | {"output_dir": str(inputs.fresh())}
         stock = partial(
             peers.grpo_trainer, model, [row["prompt"] for row in rows], solves, **options
         )

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from random import Random
 from typing import Any, NamedTuple, Self
 
 from joblib import Parallel, cpu_count, delayed
@@ -16,19 +15,21 @@ from secot.data.card import Example, Tally, refuse_leaks, write_card
 from secot.data.examples import as_turns, training_examples
 from secot.data.splits import check_count, split_problems
 from secot.decoding.bootstrap import Bootstrapper, BootstrapSettings
+from secot.engines.opening import open_engine
+from secot.engines.remembering import RememberingEngine
 from secot.errors import UserError
 from secot.files import Row, atomic, file_hash, read_json, stable_hash
+from secot.models.checkpoints import model_hash
 from secot.models.codec import Codec
-from secot.models.engine import open_engine
-from secot.models.records import model_hash, read_record
-from secot.models.remembering import RememberingEngine
+from secot.models.provenance import read_record
 from secot.progress import progress
-from secot.runs import RunSettings, open_run, staged
+from secot.records.runs import RunSettings, open_run, staged
+from secot.scratch import hook
 from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem, read_problems, source_hashes
 from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
-from secot.traces.writer import NEEDS_PROPOSER, block_header, gold_tree, write_lines, write_trace
+from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
 
 _CHUNK = 200
 _ANSWERS = ".answers.jsonl"
@@ -57,7 +58,9 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
     workers: int | None = Field(default=None, ge=1)
     """Processes (default: one per core). The output does not depend on it."""
 
-    incidental = frozenset({"workers", "problems", "proposer", *BootstrapSettings.speed_knobs})
+    free_on_resume = frozenset(
+        {"workers", "problems", "proposer", *BootstrapSettings.speed_settings}
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -80,10 +83,10 @@ def build_data(settings: DataSettings) -> Row:
     """Write the data set, and return its card."""
     settings = staged(settings, "data")
     task = load_task(settings.task, settings.task_options)
-    form = settings.resolve(task)
+    trace_format = settings.resolve(task)
     sizes = split_sizes(settings, task)
-    if settings.proposer and not form.searches:
-        raise UserError(f"proposer has no meaning for {form.trace} traces; leave it out")
+    if settings.proposer and not trace_format.searches:
+        raise UserError(f"proposer has no meaning for {trace_format.trace} traces; leave it out")
     inputs = source_hashes(task)
     if settings.problems:
         inputs["problems"] = file_hash(settings.problems)
@@ -95,9 +98,9 @@ def build_data(settings: DataSettings) -> Row:
         facts = {
             "task": settings.task,
             "task_options": task.options.model_dump(mode="json"),
-            "format": form.model_dump(),
+            "format": trace_format.model_dump(),
             "seed": settings.seed,
-            "augmentations": task.augmentations(),
+            "augmentations": hook.augmentations(task),
             "tokenizer": settings.tokenizer,
         }
         tallies = {split: Tally() for split in sizes}
@@ -113,7 +116,7 @@ def build_data(settings: DataSettings) -> Row:
                     save_seconds=0,
                 )
                 bootstrapper = Bootstrapper(
-                    engine, codec, task, form, settings, shots, settings.seed
+                    engine, codec, task, trace_format, settings, shots, settings.seed
                 )
             for split, size in sizes.items():
                 file = stack.enter_context(atomic(settings.out / f"{split}.jsonl"))
@@ -142,8 +145,10 @@ def _shots(settings: DataSettings, task: Task[Any]) -> list[Message]:
         problems = [problem for _, problem in islice(read_problems(task, settings.problems), 2)]
     else:
         problems = training_examples(task, 2, settings.seed, ())
-    form = TraceFormat(trace="cot", direction=settings.resolve(task).way).resolve(task)
-    return as_turns(task, problems, form)
+    trace_format = TraceFormat(
+        trace="cot", direction=settings.resolve(task).search_direction
+    ).resolve(task)
+    return as_turns(task, problems, trace_format)
 
 
 def split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
@@ -220,34 +225,37 @@ def _chunk_examples(
     chunk: Any,
     search: Callable[[Sequence[Any]], list[SearchTree]] | None,
 ) -> list[Example]:
-    form = settings.resolve(task)
+    trace_format = settings.resolve(task)
     items = _items(settings, task, split, chunk)
-    if form.searches and not search and task.space(items[0].problem, form.way) is None:
+    if (
+        trace_format.searches
+        and not search
+        and task.space(items[0].problem, trace_format.search_direction) is None
+    ):
         raise UserError(NEEDS_PROPOSER)
     trees = search([item.problem for item in items]) if search else None
     examples = []
     for index, (row_number, name, where, problem, sizes_passed) in enumerate(items):
         try:
-            tree = trees[index] if trees else gold_tree(task, problem, form)
+            tree = trees[index] if trees else gold_tree(task, problem, trace_format)
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
-        completion = write_trace(task, tree, form)
+        completion = write_trace(task, tree, trace_format)
         if failure := grade(task, problem, completion).failure:
-            failure += "; depth_first needs problems with only one solution" * form.depth_first
+            failure += (
+                "; depth_first needs problems with only one solution" * trace_format.depth_first
+            )
             raise UserError(f"{where}: its gold trace fails the task's own checker ({failure})")
-        if split == "train":
-            seed = stable_hash(settings.seed, name)
-            prompt = _training_prompt(task, problem, row_number, form, Random(seed))
-            decoys = _decoy_blocks(task, problem, row_number, form, Random(seed))
-        else:
-            prompt, decoys = task.prompt(problem), {}
         row = {
             "id": name,
             "problem": task.dump(problem),
-            "prompt": prompt,
+            "prompt": task.prompt(problem),
             "completion": [{"role": "assistant", "content": completion}],
-            **decoys,
         }
+        if split == "train":
+            seed = stable_hash(settings.seed, name)
+            row |= hook.augmented_columns(task, problem, trace_format, row_number, seed)
+        prompt: Any = row["prompt"]
         measures = task.features(problem) | {
             "prompt characters": sum(len(message["content"]) for message in prompt),
             "completion characters": len(completion),
@@ -259,31 +267,6 @@ def _chunk_examples(
         line = json.dumps(row) + "\n"
         examples.append(Example(line, content_key(task, problem), measures, sizes_passed))
     return examples
-
-
-def _training_prompt(
-    task: Task[Any], problem: Any, row: int, form: TraceFormat, random: Random
-) -> list[Message]:
-    *earlier, last = task.training_prompt(problem, row, random)
-    if branches := task.decoy_branches(problem, row, form.way, random):
-        last = last | {"content": f"\n{write_lines(task, branches, form)}{last['content']}"}
-    return [*earlier, last]
-
-
-def _decoy_blocks(
-    task: Task[Any], problem: Any, row: int, form: TraceFormat, random: Random
-) -> Row:
-    """They stand apart from the completion, which stays the search of the problem alone."""
-    if not (expansions := task.decoy_blocks(problem, row, form.way, random)):
-        return {}
-    if not form.in_blocks:
-        raise UserError(f"decoy_blocks is for tree mode, and not for {form.trace} traces")
-    return {
-        "decoy_blocks": [
-            [block_header(state), f"\n{write_lines(task, branches, form)}"]
-            for state, branches in expansions
-        ]
-    }
 
 
 @lru_cache(maxsize=1)

@@ -12,7 +12,7 @@ import numpy as np
 from secot.data.splits import side_of
 from secot.errors import UserError
 from secot.files import Row, atomic, write_json
-from secot.runs import FORMAT_VERSION
+from secot.records.runs import FORMAT_VERSION
 
 
 class Example(NamedTuple):

@@ -30,12 +30,12 @@ def training_examples(task: Task[Any], count: int, seed: int, avoid: Collection[
     return list(found.values())
 
 
-def as_turns(task: Task[Any], problems: Sequence[Any], form: TraceFormat) -> list[Message]:
+def as_turns(task: Task[Any], problems: Sequence[Any], trace_format: TraceFormat) -> list[Message]:
     return [
         message
         for problem in problems
         for message in (
             *task.prompt(problem),
-            {"role": "assistant", "content": gold_completion(task, problem, form)},
+            {"role": "assistant", "content": gold_completion(task, problem, trace_format)},
         )
     ]

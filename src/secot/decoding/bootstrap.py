@@ -14,10 +14,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from secot.decoding.driver import Search, drive, together
-from secot.decoding.stepper import Path, Stepper
+from secot.decoding.stepper import Chain, Stepper
+from secot.engines.base import Engine
+from secot.engines.settings import EngineSettings
 from secot.files import Row, stable_hash
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Engine, EngineSettings
 from secot.search.breadth_first import mark_pruned
 from secot.search.tree import Branch, Expansion, SearchTree, Space
 from secot.tasks.base import Message, Task
@@ -45,13 +46,20 @@ class Bootstrapper:
         engine: Engine,
         codec: Codec,
         task: Task[Any],
-        form: TraceFormat,
+        trace_format: TraceFormat,
         settings: BootstrapSettings,
         examples: Sequence[Message],
         seed: int,
     ) -> None:
-        self.engine, self.task, self.form, self.settings = engine, task, form, settings
-        self.stepper = Stepper(codec, task, form, settings.temperature, settings.step_tokens)
+        self.engine, self.task, self.trace_format, self.settings = (
+            engine,
+            task,
+            trace_format,
+            settings,
+        )
+        self.stepper = Stepper(
+            codec, task, trace_format, settings.temperature, settings.step_tokens
+        )
         self.examples, self.seed = examples, seed
         self.tally: Counter[str] = Counter()
         self.gold_places: Counter[int] = Counter()
@@ -63,10 +71,10 @@ class Bootstrapper:
         messages = self.task.prompt(problem)
         prompt = self.stepper.codec.prompt_ids([*self.examples, *messages])
         seed = stable_hash(self.seed, messages)
-        space = self.task.space(problem, self.form.way)
-        gold: Path = tuple(self.task.gold(problem, self.form.way))
+        space = self.task.space(problem, self.trace_format.search_direction)
+        gold: Chain = tuple(self.task.gold(problem, self.trace_format.search_direction))
         root = space.root if space else ""
-        frontier: list[Path] = [()]
+        frontier: list[Chain] = [()]
         steps = []
         for depth in range(1, len(gold) + 1):
             target = gold[:depth]
@@ -94,10 +102,10 @@ class Bootstrapper:
         messages: Sequence[Message],
         prompt: Ids,
         space: Space | None,
-        path: Path,
-        target: Path,
+        path: Chain,
+        target: Chain,
         seed: int,
-    ) -> Search[dict[Path, float]]:
+    ) -> Search[dict[Chain, float]]:
         """The children of one state with their rewards, in the order of writing."""
         meaning, on_gold = self.task.meaning, path == target[:-1]
         samples = self.settings.branches - on_gold
@@ -126,7 +134,7 @@ class Bootstrapper:
         by_path = dict(zip(paths, rewards, strict=True))
         return {child: by_path[child] for child in self._ranked(by_path, target)}
 
-    def _settle(self, branch: Branch, space: Space | None, path: Path) -> Branch:
+    def _settle(self, branch: Branch, space: Space | None, path: Chain) -> Branch:
         """A proposal as the rules see it. Only the gold path may end the search."""
         if space is not None:
             moves = space.moves(path[-1].state if path else space.root)
@@ -137,7 +145,7 @@ class Bootstrapper:
             branch = branch._replace(status="dead")
         return branch._replace(status="pruned") if branch.status == "goal" else branch
 
-    def _ranked(self, rewards: dict[Path, float], target: Path) -> list[Path]:
+    def _ranked(self, rewards: dict[Chain, float], target: Chain) -> list[Chain]:
         gold_first = self.settings.order == "gold-first"
         # Rounding keeps the order the same when batches, and so the last digits, differ.
         return sorted(

@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from secot.models.engine import Choice, Engine, Query, Request
+from secot.engines.base import Choice, Engine, Query, Request
 
 T = TypeVar("T")
 

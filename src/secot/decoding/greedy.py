@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from secot.decoding.driver import Search
+from secot.engines.base import Query, Request
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Query, Request
 
 _WORTHWHILE = 0.15
 

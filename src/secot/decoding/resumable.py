@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from secot.engines.base import Engine
+from secot.engines.remembering import RememberingEngine
 from secot.files import Journal, Row
-from secot.models.engine import Engine
-from secot.models.remembering import RememberingEngine
 from secot.progress import progress
 from secot.stopping import stop_if_requested
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from secot.decoding.driver import Search
+from secot.engines.base import Choice, Query, Request
 from secot.errors import UserError
 from secot.files import stable_hash
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Choice, Query, Request
 from secot.search.breadth_first import single_path
 from secot.search.tree import Branch
 from secot.tasks.base import Message, Task, user
@@ -21,7 +21,7 @@ from secot.traces.format import DEAD, END_THINK, LIVE, TERMINAL, THINK, TraceFor
 from secot.traces.parser import Line, parse_trace, state_after
 from secot.traces.writer import shows_state, write_steps
 
-Path = tuple[Branch, ...]
+Chain = tuple[Branch, ...]
 
 
 class Proposals(NamedTuple):
@@ -33,30 +33,37 @@ class Proposals(NamedTuple):
 
 class Stepper:
     def __init__(
-        self, codec: Codec, task: Task[Any], form: TraceFormat, temperature: float, step_tokens: int
+        self,
+        codec: Codec,
+        task: Task[Any],
+        trace_format: TraceFormat,
+        temperature: float,
+        step_tokens: int,
     ) -> None:
         self.codec, self.task = codec, task
-        self.form = TraceFormat(trace="cot", direction=form.way, backtrack=False).resolve(task)
+        self.trace_format = TraceFormat(
+            trace="cot", direction=trace_format.search_direction, backtrack=False
+        ).resolve(task)
         self.temperature, self.step_tokens = temperature, step_tokens
-        self._backtracks = form.trace == "cot" and form.backtrack
-        self._two_lines = shows_state(task, self.form)
+        self._backtracks = trace_format.trace == "cot" and trace_format.backtrack
+        self._two_lines = shows_state(task, self.trace_format)
         # Where a tokenizer joins a line break to the next word, the model has to write the break.
         self._break = "" if codec.joins_line_breaks else "\n"
         endings = "]" if self._two_lines else "]" + self._break
         self._stop = (*codec.ids_containing(*endings), *codec.stop_ids)
 
-    def written(self, path: Path) -> str:
-        steps = write_steps(self.task, single_path("", path), self.form) if path else []
+    def written(self, path: Chain) -> str:
+        steps = write_steps(self.task, single_path("", path), self.trace_format) if path else []
         return THINK + "\n".join(steps)
 
-    def closed(self, path: Path) -> str:
+    def closed(self, path: Chain) -> str:
         """The path, with nothing left for the model to write but its conclusion."""
         return self.written(path) + ("" if self._backtracks else END_THINK)
 
-    def _lead(self, path: Path) -> str:
+    def _lead(self, path: Chain) -> str:
         return self.written(path) + "\n" * bool(path) + f"Step {len(path) + 1}"
 
-    def propose(self, prompt: Ids, path: Path, samples: int, seed: int) -> Search[Proposals]:
+    def propose(self, prompt: Ids, path: Chain, samples: int, seed: int) -> Search[Proposals]:
         lead = self._lead(path) + self._break
         prefill = self.codec.encode(lead)
         request = Request(prompt, prefill, self.step_tokens, self._stop, self.temperature)
@@ -82,7 +89,7 @@ class Stepper:
         return None if any(tag in f"{line.action} {line.state}" for tag in tags) else line
 
     def likelihoods(
-        self, prompt: Ids, paths: Sequence[Path], temperature: float = 1
+        self, prompt: Ids, paths: Sequence[Chain], temperature: float = 1
     ) -> Search[list[float]]:
         """The log-probability of each path's last step."""
         queries = []
@@ -92,7 +99,11 @@ class Stepper:
         return [sum(scores.logprobs) for scores in (yield queries)]
 
     def judge(
-        self, problem: Sequence[Message], paths: Sequence[Path], question: str, words: Sequence[str]
+        self,
+        problem: Sequence[Message],
+        paths: Sequence[Chain],
+        question: str,
+        words: Sequence[str],
     ) -> Search[list[list[float]]]:
         """For each path, the model's choice among `words` in reply to `question`.
 

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from secot.decoding.driver import Search, together
 from secot.decoding.greedy import Answer, answer_of
-from secot.decoding.stepper import Path, Stepper
+from secot.decoding.stepper import Chain, Stepper
+from secot.engines.base import Request
 from secot.files import stable_hash
 from secot.models.codec import Ids
-from secot.models.engine import Request
 from secot.settings import Settings
 from secot.tasks.base import Message
 
@@ -43,8 +43,8 @@ def tree_of_thoughts(
     seed: int,
 ) -> Search[Answer]:
     codec = stepper.codec
-    beam: dict[Path, float] = {(): 0}
-    finished: dict[Path, float] = {}
+    beam: dict[Chain, float] = {(): 0}
+    finished: dict[Chain, float] = {}
     for _ in range(settings.max_depth):
         growing = [path for path in beam if not path or path[-1].status == "live"]
         found = yield from together(

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from secot.decoding.driver import Search
 from secot.decoding.greedy import Answer
+from secot.engines.base import Request
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Request
 from secot.tasks.base import StateStyle
 from secot.traces.format import END_THINK, LIVE, STEP_END, TERMINAL, THINK
 from secot.traces.parser import parse_trace, state_after
@@ -42,7 +42,7 @@ def decode_tree(
             spent += max(len(ids), 1)
             block_cut_off |= not ids or ids[-1] not in stop
             blocks.append(header + codec.decode(ids).removesuffix(STEP_END) + STEP_END)
-            for step in parse_trace("\n" + blocks[-1], in_blocks=True):
+            for step in parse_trace("\n" + blocks[-1], tree_mode=True):
                 for line in step.lines:
                     following = state_after(line, state, style)
                     if line.marker == TERMINAL:

@@ -33,25 +33,30 @@ class Room(NamedTuple):
     """The solver's trace. Tree mode has no use for it."""
 
 
-def solver_trace(task: Task[Any], problem: Any, form: TraceFormat) -> str:
+def solver_trace(task: Task[Any], problem: Any, trace_format: TraceFormat) -> str:
     """Where a search needs a model, its gold chain stands in. Without a solver, it is empty."""
-    for each in (form, TraceFormat(trace="cot").resolve(task)):
+    for each in (trace_format, TraceFormat(trace="cot").resolve(task)):
         with suppress(UserError, NotImplementedError):
             return gold_completion(task, problem, each)
     return ""
 
 
 def room_for(
-    codec: Codec, task: Task[Any], problem: Any, form: TraceFormat, prompt: int, limits: Limits
+    codec: Codec,
+    task: Task[Any],
+    problem: Any,
+    trace_format: TraceFormat,
+    prompt: int,
+    limits: Limits,
 ) -> Room:
     """`prompt` is its number of tokens."""
     free = limits.context - prompt
-    if form.in_blocks:
+    if trace_format.tree_mode:
         # A trace for training may be narrowed, but the decoder expands every state that it meets.
-        trace = solver_trace(task, problem, form.model_copy(update={"search_width": None}))
+        trace = solver_trace(task, problem, trace_format.model_copy(update={"search_width": None}))
         return Room(limits.budget, _blocks_fit(codec, trace, free, limits) if trace else None)
     budget = max(0, min(limits.budget, free))
-    if not (trace := solver_trace(task, problem, form)):
+    if not (trace := solver_trace(task, problem, trace_format)):
         if limits.budget_ratio:
             raise UserError("budget_ratio needs the solver's trace, and this task has no solver")
         return Room(budget, None)

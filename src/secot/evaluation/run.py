@@ -14,15 +14,16 @@ from secot.decoding.resumable import resumably
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import ThoughtSettings, tree_of_thoughts
 from secot.decoding.tree import decode_tree
+from secot.engines.base import Engine, Request
+from secot.engines.opening import open_engine
 from secot.errors import UserError
 from secot.evaluation.room import Limits, Room, room_for
 from secot.evaluation.samples import Item, describe_task, graded_row, print_summary, summarise
-from secot.evaluation.subject import Subject, SubjectSettings
+from secot.evaluation.setup import Setup, SetupSettings
 from secot.files import Row, read_json, stable_hash, write_json, write_rows
 from secot.models.codec import Ids
-from secot.models.engine import Engine, Request, open_engine
-from secot.models.records import training_keys
-from secot.runs import open_run, staged
+from secot.models.provenance import training_keys
+from secot.records.runs import open_run, staged
 from secot.tasks import content_key, grade
 from secot.tasks.base import UNPARSABLE
 
@@ -37,7 +38,7 @@ _METRICS = {
 }
 
 
-class EvalSettings(SubjectSettings):
+class EvalSettings(SetupSettings):
     """Evaluate a model."""
 
     method: Literal["single", "self-consistency", "pass@k", "tot"] = "single"
@@ -59,20 +60,20 @@ class EvalSettings(SubjectSettings):
     chunk: int = Field(default=512, ge=1)
     """Problems between saves."""
 
-    incidental = SubjectSettings.incidental | {"draft", "chunk"}
+    free_on_resume = SetupSettings.free_on_resume | {"draft", "chunk"}
 
     @property
-    def heat(self) -> float:
+    def sampling_temperature(self) -> float:
         default = 0 if self.method == "single" else 0.8
         return default if self.temperature is None else self.temperature
 
-    def limits(self, context: int, in_blocks: bool) -> Limits:
-        budget = self.max_new_tokens or (200_000 if in_blocks else 16_384)
+    def limits(self, context: int, tree_mode: bool) -> Limits:
+        budget = self.max_new_tokens or (200_000 if tree_mode else 16_384)
         return Limits(context, budget, self.block_tokens, self.budget_ratio)
 
     @model_validator(mode="after")
     def _samples_differ(self) -> Self:
-        if self.method != "single" and not self.heat:
+        if self.method != "single" and not self.sampling_temperature:
             raise ValueError(f"{self.method} needs a temperature above 0")
         return self
 
@@ -86,25 +87,35 @@ class _Posed(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, settings: EvalSettings, subject: Subject, context: int) -> None:
-        self.settings, self.subject = settings, subject
-        self.task, self.codec, self.form = subject.task, subject.codec, subject.form
-        self.limits = settings.limits(context, subject.form.in_blocks)
-        self.proposed = bool(subject.record.get("proposed"))
+    def __init__(self, settings: EvalSettings, setup: Setup, context: int) -> None:
+        self.settings, self.setup = settings, setup
+        self.task, self.codec, self.trace_format = setup.task, setup.codec, setup.trace_format
+        self.limits = settings.limits(context, setup.trace_format.tree_mode)
+        self.proposed = bool(setup.record.get("proposed"))
         self.drafts = DraftRecord()
-        self.trained_on = training_keys(settings.model) if subject.record else set()
+        self.trained_on = training_keys(settings.model) if setup.record else set()
 
     @property
     def _drafting(self) -> bool:
         """Only a model that has learned our traces can be expected to write one."""
-        greedy = self.settings.method == "single" and not self.settings.heat
-        known = self.subject.record.get("format") and not self.proposed and not self.form.in_blocks
+        greedy = self.settings.method == "single" and not self.settings.sampling_temperature
+        known = (
+            self.setup.record.get("format")
+            and not self.proposed
+            and not self.trace_format.tree_mode
+        )
         return bool(self.settings.draft and greedy and known and self.drafts.pays)
 
     @cached_property
     def _stepper(self) -> Stepper:
         step_tokens = self.settings.tot.step_tokens
-        return Stepper(self.codec, self.task, self.form, self.settings.heat, step_tokens)
+        return Stepper(
+            self.codec,
+            self.task,
+            self.trace_format,
+            self.settings.sampling_temperature,
+            step_tokens,
+        )
 
     def rows(self, engine: Engine, items: Sequence[Item]) -> list[Row]:
         problems = [self._pose(item) for item in items]
@@ -115,30 +126,32 @@ class Evaluator:
         ]
 
     def _pose(self, item: Item) -> _Posed:
-        prompt = self.subject.prompt_ids(item.problem)
+        prompt = self.setup.prompt_ids(item.problem)
         if len(prompt) >= self.limits.context:
             raise UserError(
                 f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
                 f"holds {self.limits.context:,}"
             )
-        room = room_for(self.codec, self.task, item.problem, self.form, len(prompt), self.limits)
+        room = room_for(
+            self.codec, self.task, item.problem, self.trace_format, len(prompt), self.limits
+        )
         return _Posed(item, prompt, room)
 
     def _answers(self, place: int, posed: _Posed) -> Search[list[Answer]]:
         settings, codec = self.settings, self.codec
         item, prompt, (budget, _, gold) = posed
         seed = stable_hash(settings.seed, item.id, prompt)
-        if self.form.in_blocks:
-            spell = partial(self.task.read_answer, direction=self.form.way)
+        if self.trace_format.tree_mode:
+            spell = partial(self.task.read_answer, direction=self.trace_format.search_direction)
             style, block = self.task.state_style, settings.block_tokens
             return [(yield from decode_tree(codec, prompt, style, spell, budget, block))]
         if settings.method == "tot":
-            value = "likelihood" if self.subject.record.get("from_scratch") else "judge"
+            value = "likelihood" if self.setup.record.get("from_scratch") else "judge"
             tot = settings.tot.model_copy(update={"value": settings.tot.value or value})
             messages = self.task.prompt(item.problem)
             search = tree_of_thoughts(self._stepper, messages, prompt, tot, budget, seed)
             return [(yield from search)]
-        request = Request(prompt, (), budget, codec.stop_ids, settings.heat)
+        request = Request(prompt, (), budget, codec.stop_ids, settings.sampling_temperature)
         if self._drafting:
             begun: Ids = ()
             # The first few show whether drafts pay, then the rest follow. All decode together.
@@ -166,9 +179,14 @@ class Evaluator:
             votes = Counter(vote for _, vote in ballots)
             chosen = max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else chosen
         # Without a record, the format of a model's text is whatever the audit makes of it.
-        form = self.form if self.subject.record.get("format") or method == "tot" else None
-        row = graded_row(self.task, item, chosen.text, chosen.cut_off, form, self.proposed) | cost
-        if method == "single" and not self.form.in_blocks:  # A draft changes no count.
+        trace_format = (
+            self.trace_format if self.setup.record.get("format") or method == "tot" else None
+        )
+        row = (
+            graded_row(self.task, item, chosen.text, chosen.cut_off, trace_format, self.proposed)
+            | cost
+        )
+        if method == "single" and not self.trace_format.tree_mode:  # A draft changes no count.
             prompt_tokens = len(posed.prompt)
             row |= {"calls": 1, "prompt_tokens": prompt_tokens, "completion_tokens": chosen.tokens}
         if method in ("self-consistency", "pass@k"):
@@ -177,7 +195,7 @@ class Evaluator:
                 {"completion": a.text, "correct": not verdict.failure, "failure": verdict.failure}
                 for a, verdict in zip(answers, verdicts, strict=True)
             ]
-        if self.subject.record:  # What any other model was trained on is unknown.
+        if self.setup.record:  # What any other model was trained on is unknown.
             row["seen_in_training"] = content_key(self.task, item.problem) in self.trained_on
         return row | {"budget": posed.room.budget, "fits": posed.room.fits}
 
@@ -192,31 +210,35 @@ class Evaluator:
 def evaluate(settings: EvalSettings) -> Row:
     """Write `samples.jsonl` and `summary.json`, and return the summary."""
     settings = staged(settings, "eval")
-    subject = Subject.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
-    trained = (subject.record.get("format") or {}).get("trace")
-    if subject.form.in_blocks and (trained != "se-cot-tree" or settings.heat or subject.shots):
+    setup = Setup.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
+    trained = (setup.record.get("format") or {}).get("trace")
+    if setup.trace_format.tree_mode and (
+        trained != "se-cot-tree" or settings.sampling_temperature or setup.shots
+    ):
         raise UserError("tree mode decodes greedily, without shots, from a se-cot-tree checkpoint")
-    if settings.method == "tot" and (subject.form.trace != "cot" or trained not in (None, "cot")):
+    if settings.method == "tot" and (
+        setup.trace_format.trace != "cot" or trained not in (None, "cot")
+    ):
         raise UserError("tot proposes steps in the cot format; use a cot or a pretrained model")
-    if settings.budget_ratio and (subject.form.in_blocks or settings.method == "tot"):
+    if settings.budget_ratio and (setup.trace_format.tree_mode or settings.method == "tot"):
         raise UserError("budget_ratio applies to whole replies, and not to tree mode or tot")
     metric = _METRICS[settings.method].format(samples=settings.samples)
     if settings.budget_ratio:
         metric += f", at most {settings.budget_ratio:g} times as long as the solver's"
-    with open_run(settings.out, "eval", settings, subject.inputs) as run:
+    with open_run(settings.out, "eval", settings, setup.inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
         journal = settings.out / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
-            evaluator = Evaluator(settings, subject, engine.context)
+            evaluator = Evaluator(settings, setup, engine.context)
             saving = journal, settings.chunk, settings.save_minutes
-            rows = resumably(engine, subject.items, evaluator.rows, *saving, "eval")
-        rows = list(map(evaluator.with_room, subject.items, rows))
-        record = subject.record
+            rows = resumably(engine, setup.items, evaluator.rows, *saving, "eval")
+        rows = list(map(evaluator.with_room, setup.items, rows))
+        record = setup.record
         facts = {
             "name": settings.name,
-            "method": _method_label(settings, subject),
-            **describe_task(subject.task_name, subject.task, record.get("training_range")),
+            "method": _method_label(settings, setup),
+            **describe_task(setup.task_name, setup.task, record.get("training_range")),
             "metric": metric,
             "max_new_tokens": max(row["budget"] for row in rows),
             "budget": {
@@ -232,11 +254,11 @@ def evaluate(settings: EvalSettings) -> Row:
             "decoding": {
                 "engine": engine.name,
                 "context": engine.context,
-                "temperature": settings.heat,
+                "temperature": settings.sampling_temperature,
                 "top_p": 1,
                 "repetition_penalty": 1,
-                "stop_ids": list(subject.codec.stop_ids),
-                "shots": subject.shots,
+                "stop_ids": list(setup.codec.stop_ids),
+                "shots": setup.shots,
                 "draft": asdict(evaluator.drafts),
             },
         }
@@ -247,9 +269,9 @@ def evaluate(settings: EvalSettings) -> Row:
         return summary
 
 
-def _method_label(settings: EvalSettings, subject: Subject) -> str:
-    words = [subject.record.get("method")]
-    if subject.shots or not subject.record:
-        words.append(f"{subject.shots}-shot")
+def _method_label(settings: EvalSettings, setup: Setup) -> str:
+    words = [setup.record.get("method")]
+    if setup.shots or not setup.record:
+        words.append(f"{setup.shots}-shot")
     words.append(settings.method if settings.method != "single" else None)
     return ", ".join(filter(None, words))

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from secot.evaluation.statistics import pass_at, rate
 from secot.files import Row, stable_hash
-from secot.runs import FORMAT_VERSION
+from secot.records.runs import FORMAT_VERSION
 from secot.tasks import grade
 from secot.tasks.base import UNPARSABLE, Task
 from secot.traces.audit import audit
 from secot.traces.format import BACKTRACK, DEAD, TraceFormat
 from secot.traces.parser import parse_trace
 
-FIGURES = ("mix", "inside", "outside", "hardest")
+SUBSETS = ("mix", "inside", "outside", "hardest")
 COSTS = ("calls", "prompt_tokens", "completion_tokens", "seconds")
 
 
@@ -30,13 +30,13 @@ def graded_row(
     item: Item,
     completion: str,
     cut_off: bool,
-    form: TraceFormat | None,
+    trace_format: TraceFormat | None,
     proposed: bool = False,
 ) -> Row:
     verdict = grade(task, item.problem, completion, cut_off)
-    mistake = audit(task, item.problem, completion, verdict, form, proposed)
+    mistake = audit(task, item.problem, completion, verdict, trace_format, proposed)
     answer = "" if cut_off else task.find_answer(completion) or ""
-    steps = parse_trace(completion, bool(form and form.in_blocks))
+    steps = parse_trace(completion, bool(trace_format and trace_format.tree_mode))
     lines = [line for step in steps if step.heading != BACKTRACK for line in step.lines]
     actions = [line.action for line in lines if line.marker != DEAD]
     return {
@@ -66,7 +66,7 @@ def describe_task(name: str, task: Task[Any], training_range: Row | None = None)
     }
 
 
-def figures_of(row: Row, facts: Row) -> list[str]:
+def subsets_of(row: Row, facts: Row) -> list[str]:
     """A split of only the largest problems would skew the mix, so it counts in `hardest` alone."""
     features, hardest, ranges = row["features"], facts["hardest"], facts["training_range"]
     figures = []
@@ -100,8 +100,8 @@ def _ceilings(rows: Sequence[Row], groups: dict[str, list[Row]]) -> Row:
 
 
 def summarise(rows: Sequence[Row], facts: Row) -> Row:
-    placed = [(row, figures_of(row, facts)) for row in rows]
-    groups = {name: [row for row, figures in placed if name in figures] for name in FIGURES}
+    placed = [(row, subsets_of(row, facts)) for row in rows]
+    groups = {name: [row for row, figures in placed if name in figures] for name in SUBSETS}
     apart = (None, "cut off", UNPARSABLE)
     samples = len(rows[0].get("attempts", ()))
     return {
@@ -109,7 +109,7 @@ def summarise(rows: Sequence[Row], facts: Row) -> Row:
         **_share(row["correct"] for row in rows),
         **facts,
         "problems_hash": f"{stable_hash([row['problem'] for row in rows]):x}",
-        "figures": {name: _share(row["correct"] for row in groups[name]) for name in FIGURES},
+        "figures": {name: _share(row["correct"] for row in groups[name]) for name in SUBSETS},
         "cut_off": _share(row["failure"] == "cut off" for row in rows),
         **_ceilings(rows, groups),
         "unparsable": _share(row["failure"] == UNPARSABLE for row in rows),
@@ -119,7 +119,7 @@ def summarise(rows: Sequence[Row], facts: Row) -> Row:
         else None,
         "unseen": _share(row["correct"] for row in rows if not row.get("seen_in_training")),
         "scores": {
-            score: {name: _share(row["scores"][score] for row in groups[name]) for name in FIGURES}
+            score: {name: _share(row["scores"][score] for row in groups[name]) for name in SUBSETS}
             for score in rows[0]["scores"]
         },
         "pass_at": {
@@ -145,9 +145,9 @@ def percent(figure: Row) -> str:
     return f"{figure['rate']:.1%} ({figure['low'] * 100:.1f} to {figure['high'] * 100:.1f})"
 
 
-def figure_names(facts: Row) -> dict[str, str]:
+def subset_names(facts: Row) -> dict[str, str]:
     hardest = facts["hardest"]["split"] if facts["hardest"] else "hardest"
-    return dict(zip(FIGURES, ("mix", "inside range", "outside range", hardest), strict=True))
+    return dict(zip(SUBSETS, ("mix", "inside range", "outside range", hardest), strict=True))
 
 
 def budget_text(summary: Row) -> str | None:
@@ -164,7 +164,7 @@ def ceiling_text(ceiling: float) -> str:
 
 
 def print_summary(summary: Row) -> None:
-    budget, names = budget_text(summary), figure_names(summary)
+    budget, names = budget_text(summary), subset_names(summary)
     print(f"{summary['metric']}" + (f", within {budget} tokens" if budget else ""))
     ceilings = {names.get(name, name): value for name, value in summary.get("ceilings", {}).items()}
     lines = {label: summary["figures"][name] for name, label in names.items()}

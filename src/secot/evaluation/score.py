@@ -17,7 +17,7 @@ from secot.evaluation.samples import (
 )
 from secot.files import Row, file_hash, read_json, read_rows, write_json, write_rows
 from secot.progress import progress
-from secot.runs import RunSettings, open_run, read_versioned, staged
+from secot.records.runs import RunSettings, open_run, read_versioned, staged
 from secot.tasks import code_hash, load_task, parse_problem
 from secot.tasks.base import Task
 from secot.traces.format import TraceFormat
@@ -38,7 +38,7 @@ class ScoreSettings(RunSettings):
     name: str | None = None
     """What a report calls this method (default: the name of the output folder)."""
 
-    incidental = frozenset({"answers"})
+    free_on_resume = frozenset({"answers"})
 
 
 def facts_beside(path: Path) -> Row:
@@ -60,10 +60,15 @@ def regrade(task: Task[Any], row: Row, where: str, item_id: str, split: str, fac
             raise UserError(f"{where}: the row lacks the key {key!r}")
     problem = parse_problem(task, row["problem"], where)
     item = Item(str(row.get("id", item_id)), str(row.get("split", split)), problem)
-    form = TraceFormat.of(facts["format"]) if facts.get("format") else None
+    trace_format = TraceFormat.of(facts["format"]) if facts.get("format") else None
     cut_off = row.get("failure") == "cut off" or row.get("finish_reason") == "length"
     graded = graded_row(
-        task, item, _text(row["completion"], where), cut_off, form, bool(facts.get("proposed"))
+        task,
+        item,
+        _text(row["completion"], where),
+        cut_off,
+        trace_format,
+        bool(facts.get("proposed")),
     )
     if facts:  # Only the evaluation that made these answers could know.
         graded |= {key: row[key] for key in ("budget", "fits", "seen_in_training") if key in row}

@@ -1,1 +1,1 @@
-"""The road from text to tokens, and the engines that run a model on tokens."""
+"""A model's files, the road from text to tokens, and packed attention."""

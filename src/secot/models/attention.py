@@ -5,7 +5,9 @@ layout. Without one, the model attends as under `sdpa`.
 """
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors import SafetensorError
@@ -16,12 +18,13 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
 )
+from transformers.integrations import deepspeed
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
 from secot.errors import UserError, one_line
-from secot.models.records import config_file
+from secot.models.checkpoints import config_file
 
 ATTENTION = "secot"
 
@@ -91,6 +94,11 @@ def supported_config(model: str, trust_remote_code: bool = False) -> Any:
     ):
         raise UserError(f"{model} has layers other than plain full attention; only vLLM can run it")
     return config
+
+
+def whole_models() -> AbstractContextManager[Any]:
+    """Under ZeRO-3, transformers would shard a model as it loads, which takes every rank."""
+    return patch.object(deepspeed, "_hf_deepspeed_config_weak_ref", None)
 
 
 def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from secot.errors import UserError, one_line
 from secot.files import read_json
-from secot.models.records import config_file, model_file
+from secot.models.checkpoints import config_file, model_file
 from secot.tasks.base import Message
 from secot.traces.format import MARKERS
 

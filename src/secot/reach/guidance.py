@@ -33,19 +33,21 @@ class Guide:
         self,
         task: Task[Any],
         problem: Any,
-        form: TraceFormat,
+        trace_format: TraceFormat,
         codec: Codec,
         examples: Sequence[Message] = (),
     ) -> None:
         self.task, self.problem, self.codec, self.examples = task, problem, codec, examples
-        self.space = task.space(problem, form.way)
+        self.space = task.space(problem, trace_format.search_direction)
         # Where a search cannot be written without a model, the gold chain stands in for it.
-        usable = form.trace == "cot" or (form.trace == "se-cot" and self.space is not None)
-        self.form = form if usable else TraceFormat(trace="cot").resolve(task)
+        usable = trace_format.trace == "cot" or (
+            trace_format.trace == "se-cot" and self.space is not None
+        )
+        self.trace_format = trace_format if usable else TraceFormat(trace="cot").resolve(task)
 
     @cached_property
     def tree(self) -> SearchTree:
-        return gold_tree(self.task, self.problem, self.form)
+        return gold_tree(self.task, self.problem, self.trace_format)
 
     @cached_property
     def steps(self) -> list[str]:
@@ -54,8 +56,8 @@ class Guide:
 
     def written(self, tree: SearchTree) -> list[str]:
         """A step for each state on the path. Depth first, it holds the detours on the way there."""
-        steps = write_steps(self.task, tree, self.form)
-        if not self.form.depth_first:
+        steps = write_steps(self.task, tree, self.trace_format)
+        if not self.trace_format.depth_first:
             return steps
         parents = {tree.root, *(branch.state for branch in tree.path)}
         ends = [n for n, [(state, _)] in enumerate(tree.steps, 1) if state in parents]
@@ -94,7 +96,7 @@ class Guide:
                 return
             legal = [(b, depth + 1) for s, depth in frontier.items() for b in self.space.moves(s)]
             # A depth-first search can go on from any state that it has met.
-            frontier = frontier if self.form.depth_first else {}
+            frontier = frontier if self.trace_format.depth_first else {}
             for line, (branch, depth) in product(step.lines, legal):
                 if branch.status != "dead" and self._is(line, branch):
                     frontier.setdefault(branch.state, depth)
@@ -104,7 +106,9 @@ class Guide:
 
     def _is(self, line: Any, branch: Branch) -> bool:
         same = self.task.meaning(line.action) == self.task.meaning(branch.action)
-        return same and (not shows_state(self.task, self.form) or line.state == branch.state)
+        return same and (
+            not shows_state(self.task, self.trace_format) or line.state == branch.state
+        )
 
     def level(self, state: str, radius: float) -> int:
         """The furthest guided state that `state` matches; the endpoint counts within `radius`."""

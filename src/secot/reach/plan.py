@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from random import Random
 
 from secot.decoding.driver import Search
+from secot.engines.base import Request
 from secot.files import Row, stable_hash
-from secot.models.engine import Request
 from secot.reach.guidance import Guide, Place
 
 PLAN = "plan.jsonl"

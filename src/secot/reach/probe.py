@@ -9,21 +9,22 @@ from pydantic import Field, PositiveFloat
 
 from secot.decoding.driver import Search, drive, together
 from secot.decoding.resumable import resumably
+from secot.engines.base import Engine
+from secot.engines.opening import open_engine
 from secot.errors import UserError
 from secot.evaluation.samples import Item, describe_task, percent
+from secot.evaluation.setup import Setup, SetupSettings
 from secot.evaluation.statistics import rate
-from secot.evaluation.subject import Subject, SubjectSettings
 from secot.files import Row, read_json, stable_hash, write_json, write_rows
-from secot.models.engine import Engine, open_engine
 from secot.reach.fit import fit
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, plan_row
 from secot.reach.rollouts import Walker
 from secot.reach.surprisal import policy_gap, surprisal
-from secot.runs import FORMAT_VERSION, open_run, staged
+from secot.records.runs import FORMAT_VERSION, open_run, staged
 
 
-class ProbeSettings(SubjectSettings):
+class ProbeSettings(SetupSettings):
     """Measure I_eff and reach, and write a plan for GRPO. By default on training problems."""
 
     count: int | None = Field(default=100, ge=1)
@@ -47,28 +48,30 @@ class ProbeSettings(SubjectSettings):
     chunk: int = Field(default=16, ge=1)
     """Problems between saves."""
 
-    incidental = SubjectSettings.incidental | {"chunk"}
+    free_on_resume = SetupSettings.free_on_resume | {"chunk"}
 
 
-def probe_problem(settings: ProbeSettings, subject: Subject, item: Item) -> Search[Row]:
-    task, heat = subject.task, settings.temperature
-    guide = Guide(task, item.problem, subject.form, subject.codec, subject.examples)
+def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[Row]:
+    task, temperature = setup.task, settings.temperature
+    guide = Guide(task, item.problem, setup.trace_format, setup.codec, setup.examples)
     walker = Walker(guide, settings.radius, settings.max_new_tokens, settings.horizon)
     seed, count = stable_hash(settings.seed, item.id, guide.prompt), len(guide.steps)
     if (needed := len(guide.codec.encode(guide.text(count)))) >= settings.max_new_tokens:
         raise UserError(f"the guidance of {item.id} has {needed:,} tokens; raise max_new_tokens")
     others = settings.temperatures
     parts: list[Search[Any]] = [
-        surprisal(guide, heat),
-        policy_gap(guide, heat),
-        walker.curriculum(settings.rollouts, heat, seed),
+        surprisal(guide, temperature),
+        policy_gap(guide, temperature),
+        walker.curriculum(settings.rollouts, temperature, seed),
         together([walker.stage(0, settings.rollouts, other, seed) for other in others]),
         together([surprisal(guide, other) for other in others]),
     ]
     measured, gap, stages, sweep, sweep_nats = yield from together(parts)
     rare = None
     if settings.rare_effort and not stages[0]["hit"]["correct"]:
-        rare = yield from walker.rare(settings.rare_effort, settings.rare_repeats, heat, seed)
+        rare = yield from walker.rare(
+            settings.rare_effort, settings.rare_repeats, temperature, seed
+        )
     states = [guide.tree.root, *(branch.state for branch in guide.tree.path[:count])]
     distances = [task.state_distance(state, states[-1]) for state in states]
     in_reach = stages[0]["solved"]["rate"] > settings.threshold
@@ -126,27 +129,29 @@ def _summary(rows: Sequence[Row], settings: ProbeSettings) -> Row:
 def probe(settings: ProbeSettings) -> Row:
     """Write `probe.jsonl`, `plan.jsonl` and `summary.json`, and return the summary."""
     settings = staged(settings, "probe")
-    subject = Subject.of(settings, ["train"], untrained_shots=2)
-    if subject.form.trace not in ("cot", "se-cot"):
-        raise UserError(f"the probe follows steps in one reply, and {subject.form.trace} has none")
-    with open_run(settings.out, "probe", settings, subject.inputs) as run:
+    setup = Setup.of(settings, ["train"], untrained_shots=2)
+    if setup.trace_format.trace not in ("cot", "se-cot"):
+        raise UserError(
+            f"the probe follows steps in one reply, and {setup.trace_format.trace} has none"
+        )
+    with open_run(settings.out, "probe", settings, setup.inputs) as run:
         if run.finished:
             return dict(read_json(settings.out / "summary.json"))
 
         def work(engine: Engine, items: Sequence[Item]) -> list[Row]:
-            searches = [probe_problem(settings, subject, item) for item in items]
+            searches = [probe_problem(settings, setup, item) for item in items]
             return [row for row, _ in drive(engine, searches)]
 
         journal = settings.out / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
             rows = resumably(
-                engine, subject.items, work, journal, settings.chunk, settings.save_minutes, "probe"
+                engine, setup.items, work, journal, settings.chunk, settings.save_minutes, "probe"
             )
         summary = {
             "format_version": FORMAT_VERSION,
-            "name": settings.name or subject.record.get("method") or settings.model,
-            **describe_task(subject.task_name, subject.task),
-            "format": subject.form.model_dump(),
+            "name": settings.name or setup.record.get("method") or settings.model,
+            **describe_task(setup.task_name, setup.task),
+            "format": setup.trace_format.model_dump(),
             "engine": engine.name,
             **settings.model_dump(include={"rollouts", "radius", "max_new_tokens", "threshold"}),
             **_summary(rows, settings),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from secot.decoding.driver import Search, together
+from secot.engines.base import Request
 from secot.evaluation.statistics import rate
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
-from secot.models.engine import Request
 from secot.reach.guidance import Guide, Visit
 from secot.reach.splitting import split
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from secot.decoding.driver import Search
 from secot.decoding.stepper import shares
+from secot.engines.base import Query
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
-from secot.models.engine import Query
 from secot.reach.guidance import Guide
 from secot.search.breadth_first import single_path
 from secot.search.tree import Branch, Expansion, SearchTree
@@ -37,7 +37,7 @@ def surprisal(guide: Guide, temperature: float) -> Search[Row]:
     nats = [-logprob for logprob in true.logprobs]
     ends = [0, *(len(_ids(guide, guide.steps[:n])) for n in range(1, count + 1))]
     legal = None
-    if guide.space and not guide.form.searches:
+    if guide.space and not guide.trace_format.searches:
         path = tuple(guide.tree.path)
         odds = yield from _policies(guide, [path[:n] for n in range(count)], temperature, True)
         legal = [
@@ -60,7 +60,7 @@ def _wrong_tree(guide: Guide) -> SearchTree:
     path = guide.tree.path
 
     def falsify(depth: int, state: str, branch: Branch) -> Branch:
-        others = guide.space.moves(state) if guide.space and not guide.form.searches else ()
+        others = guide.space.moves(state) if guide.space and not guide.trace_format.searches else ()
         if others := [other for other in others if other.action != branch.action]:
             return min(others, key=lambda other: stable_hash(state, other.action))
         action, after = (text.translate(_OTHER_DIGITS) for text in branch[:2])
@@ -106,7 +106,7 @@ def policy_gap(guide: Guide, temperature: float) -> Search[float | None]:
     A model is not Markov, so its policy in a state is taken after a shortest way to that state.
     """
     space = guide.space
-    if space is None or not guide.task.reversible or guide.form.searches:
+    if space is None or not guide.task.reversible or guide.trace_format.searches:
         return None
     ways: dict[str, tuple[Branch, ...]] = {space.root: ()}
     queue = [space.root]

@@ -10,11 +10,11 @@ import numpy as np
 
 from secot.evaluation.samples import (
     COSTS,
-    FIGURES,
+    SUBSETS,
     budget_text,
     ceiling_text,
-    figure_names,
     percent,
+    subset_names,
 )
 from secot.evaluation.statistics import paired_difference, rate
 from secot.files import Row
@@ -38,7 +38,7 @@ def comparison_section(
     common = ranges[0] if all(other == ranges[0] for other in ranges) else {}
     figures = {
         key: label
-        for key, label in figure_names(facts).items()
+        for key, label in subset_names(facts).items()
         if any(method.figure(key)["count"] for method in methods)
     }
     if "outside" not in figures:
@@ -160,7 +160,7 @@ def _differences(methods: Sequence[Method], figures: dict[str, str]) -> Iterator
 
 def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[str]:
     """Whether search traces carry further: the best method of each format against the others'."""
-    key = next(key for key in ("outside", *FIGURES) if key in figures)
+    key = next(key for key in ("outside", *SUBSETS) if key in figures)
     where = {"outside": "Outside the training range", "mix": "On these problems"}
     place = where.get(key, f"On {figures[key]}")
     scored = [method for method in methods if method.figure(key)["count"]]
@@ -331,10 +331,10 @@ def _failure_kinds(methods: Sequence[Method]) -> Iterator[Block]:
             yield Table(key, title, ["kind", *(method.label for method in methods)], rows, note)
 
 
-def _format(form: Row | None) -> str | None:
+def _format(trace_format: Row | None) -> str | None:
     words = (
         value if isinstance(value, str) else key if value is True else f"{key} {value}"
-        for key, value in (form or {}).items()
+        for key, value in (trace_format or {}).items()
         if value
     )
     return ", ".join(words).replace("_", " ") or None

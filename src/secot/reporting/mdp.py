@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from secot.files import Row
 from secot.reach.mdp import Mdp
-from secot.runs import RunSettings, open_run, staged
+from secot.records.runs import RunSettings, open_run, staged
 
 _NEEDED = ("dims", "branching", "temperature", "horizon", "distance")
 

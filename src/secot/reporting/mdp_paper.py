@@ -116,11 +116,11 @@ def _guidance_length() -> Iterator[Block]:
 
 def _temperature() -> Iterator[Block]:
     rows = []
-    for heat, gap in _TABLE_2.items():
-        mdp = Mdp(4, 3, heat)
+    for temperature, gap in _TABLE_2.items():
+        mdp = Mdp(4, 3, temperature)
         rows.append(
             [
-                heat,
+                temperature,
                 f"{mdp.spectral_gap:.6f}",
                 f"{gap:.6f}",
                 mdp.hit_probability(1, 80),
@@ -141,7 +141,7 @@ def _temperature() -> Iterator[Block]:
         "an endpoint within the radius of the start."
     )
     yield Table("table-2", "Table 2: temperature", columns, rows, note)
-    found = {heat: Mdp(3, 3, heat).describe(1, 0) for heat in _TABLE_3}
+    found = {temperature: Mdp(3, 3, temperature).describe(1, 0) for temperature in _TABLE_3}
     values = {
         h: (f["spectral_gap"], f["target_mass"], f["spectral_gap"] * f["target_mass"])
         for h, f in found.items()
@@ -197,23 +197,30 @@ def _curriculum() -> Iterator[Block]:
 
 
 def _sweep() -> Iterator[Block]:
-    heats, rows, hits = (0.5, 1, 2, 5), [], dict[Mdp, float]()
+    temperatures, rows, hits = (0.5, 1, 2, 5), [], dict[Mdp, float]()
     for (dims, branching), rates in _TABLE_5.items():
-        published = {Mdp(dims, branching, heat): p for heat, p in zip((0.5, 5), rates, strict=True)}
+        published = {
+            Mdp(dims, branching, temperature): p
+            for temperature, p in zip((0.5, 5), rates, strict=True)
+        }
         distance = _distance(60, published)
         rows += [
             [dims, branching, m.temperature, *_compared(m, distance, 60, p, 1500)]
             for m, p in published.items()
         ]
         hits |= {
-            (m := Mdp(dims, branching, heat)): m.hit_probability(distance, 60) for heat in heats
+            (m := Mdp(dims, branching, temperature)): m.hit_probability(distance, 60)
+            for temperature in temperatures
         }
     yield Table(
         "table-5", "Table 5: the sweep", ["D", "B", "temperature", *_COMPARED], rows, "Horizon 60."
     )
     figure = canvas(7, 2.7)
     for axes, branching in zip(figure.subplots(1, 2), (3, 4), strict=True):
-        grid = [[hits[Mdp(dims, branching, heat)] for heat in heats] for dims in (3, 4, 5)]
+        grid = [
+            [hits[Mdp(dims, branching, temperature)] for temperature in temperatures]
+            for dims in (3, 4, 5)
+        ]
         axes.imshow(grid, cmap="YlGnBu", vmin=0, vmax=1)
         for y, x in product(range(3), range(4)):
             axes.text(
@@ -230,13 +237,14 @@ def _sweep() -> Iterator[Block]:
             xticks=range(4),
             yticks=range(3),
         )
-        axes.set(xticklabels=heats, yticklabels=(3, 4, 5))
+        axes.set(xticklabels=temperatures, yticklabels=(3, 4, 5))
     note = "The row D = 4 is no phase transition: its endpoints lie within the radius of the start."
     yield Chart("figure-4", "Figure 4: exact hit probabilities", figure, note)
     kept = _kept(Mdp(5, 4, 0.5), 8, _TABLE_5_I_EFF)
     series = {
         f"D = {dims}, B = {branching}": [
-            Point((m := Mdp(dims, branching, heat)).i_eff(8, kept), hits[m]) for heat in heats
+            Point((m := Mdp(dims, branching, temperature)).i_eff(8, kept), hits[m])
+            for temperature in temperatures
         ]
         for dims, branching in _TABLE_5
     }

@@ -10,12 +10,19 @@ from pydantic import Field, model_validator
 
 from secot.errors import UserError, printable
 from secot.files import Row, file_hash, write_json
+from secot.records.runs import (
+    FORMAT_VERSION,
+    RunSettings,
+    open_run,
+    read_run,
+    read_versioned,
+    staged,
+)
 from secot.reporting.blocks import Section, Table, write_page
 from secot.reporting.charts import style
 from secot.reporting.comparison import comparison_section
 from secot.reporting.reach import reach_section
 from secot.reporting.results import Result, comparisons
-from secot.runs import FORMAT_VERSION, RunSettings, open_run, read_run, read_versioned, staged
 from secot.tasks import BUILT_IN, load_task
 
 
@@ -35,7 +42,7 @@ class ReportSettings(RunSettings):
     """Your own tasks, to import so that their problems can be drawn."""
 
     positional = "inputs"
-    incidental = frozenset({"inputs"})
+    free_on_resume = frozenset({"inputs"})
 
     @model_validator(mode="after")
     def _one_label_each(self) -> Self:

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from secot.evaluation.samples import figures_of
+from secot.evaluation.samples import subsets_of
 from secot.evaluation.statistics import rate
 from secot.files import Row, read_rows
 
@@ -60,7 +60,7 @@ class Method:
 
     def places(self, figure: str) -> list[int]:
         rows = enumerate(self.results[0].rows)
-        return [place for place, row in rows if figure in figures_of(row, self.facts)]
+        return [place for place, row in rows if figure in subsets_of(row, self.facts)]
 
     def pooled(self, pick: Callable[[Row], Row]) -> Row:
         """A rate of the summaries, averaged over seeds. Problems remain the independent draws."""

@@ -62,8 +62,11 @@ def show(settings: ShowSettings) -> None:
     task = load_task(name, facts.get("task_options"))
     if "completion" not in row:
         problem = parse_problem(task, row.get("problem", row), where)
-        form = TraceFormat(trace="se-cot" if task.space(problem) else "cot").resolve(task)
-        row = {"problem": task.dump(problem), "completion": gold_completion(task, problem, form)}
+        trace_format = TraceFormat(trace="se-cot" if task.space(problem) else "cot").resolve(task)
+        row = {
+            "problem": task.dump(problem),
+            "completion": gold_completion(task, problem, trace_format),
+        }
         where += ", with the solver's trace"
     graded = regrade(task, row, where, "", "", facts)
     problem = task.parse(graded["problem"])

@@ -9,19 +9,19 @@ from secot.files import Row, free_disk
 from secot.planning.shape import GIB
 from secot.study import slurm
 from secot.study.pricing import Price
-from secot.study.steps import Plan, Step
+from secot.study.steps import Schedule, Step
 from secot.training.costs import HEADROOM
 
 
-def preview(plan: Plan, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
+def preview(schedule: Schedule, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
     """`prices` has the steps that would run."""
     steps = [_entry(step, price, with_slurm) for step, price in prices.items()]
     # Training's checkpoints go when it ends, so only the steps that run together add theirs up.
     passing = sorted((price.disk - price.kept for price in prices.values()), reverse=True)
     kept = sum(price.kept for price in prices.values())
-    disk = kept + sum(passing if with_slurm else passing[: plan.design.jobs])
-    nearest, free = free_disk(plan.out)
-    notes = list(_notes(prices, plan.design.smoke))
+    disk = kept + sum(passing if with_slurm else passing[: schedule.design.jobs])
+    nearest, free = free_disk(schedule.out)
+    notes = list(_notes(prices, schedule.design.smoke))
     if disk > free:
         notes.append(f"{nearest} has only {free / GIB:.0f} GiB free; choose another --out")
     return {
@@ -32,7 +32,7 @@ def preview(plan: Plan, prices: Mapping[Step, Price], with_slurm: bool) -> Row:
         "hours_without_queue": _rounded(_longest_chain(prices)),
         "assumes": "formulas for A100s, with lengths from a sample of each step's problems; "
         "`secot check` rehearses GPU memory",
-        "steps_in_all": len(plan.steps),
+        "steps_in_all": len(schedule.steps),
         "steps": steps,
         "notes": notes,
     }

@@ -18,11 +18,10 @@ from secot.data.examples import as_turns
 from secot.data.splits import split_problems
 from secot.errors import UserError
 from secot.evaluation.room import room_for, solver_trace
-from secot.evaluation.subject import drawn_sizes
+from secot.evaluation.setup import drawn_sizes
 from secot.files import read_rows
 from secot.models.codec import Codec
-from secot.models.records import read_record
-from secot.models.tiny import TINY, tiny_codec, tiny_config
+from secot.models.provenance import read_record
 from secot.planning import speed
 from secot.planning.shape import Shape
 from secot.planning.speed import Card
@@ -66,7 +65,7 @@ class _Model(NamedTuple):
     shape: Shape
     codec: Codec
     task_options: dict[str, Any]
-    form: TraceFormat | None
+    trace_format: TraceFormat | None
     """None if it has not learned our traces."""
     task: str = ""
 
@@ -112,21 +111,25 @@ class Pricer:
 
         shape = Shape.of(model_config(name, trust_remote_code), trust_remote_code)
         record = read_record(name)
-        form = TraceFormat.of(record["format"]) if record.get("format") else None
+        trace_format = TraceFormat.of(record["format"]) if record.get("format") else None
         codec = Codec.load(name, trust_remote_code)
-        return _Model(shape, codec, record.get("task_options", {}), form, record.get("task", ""))
+        return _Model(
+            shape, codec, record.get("task_options", {}), trace_format, record.get("task", "")
+        )
 
     def _start_of(self, step: Step) -> _Model:
         from secot.models.attention import supported_config
 
         settings = step.settings()
         name = settings.model_name_or_path
-        if (name, step.kind) == (TINY, "sft"):
-            task, form, problems, _ = self._training_data(settings)
-            texts = [message["content"] for p in problems for message in task.prompt(p)]
-            texts += [solver_trace(task, problem, form) for problem in problems]
-            codec = tiny_codec(texts, task.vocabulary(), settings.tiny)
-            return _Model(Shape.of(tiny_config(settings.tiny, codec)), codec, {}, None)
+        if not settings.start.has_weights:
+            task, trace_format, problems, _ = self._training_data(settings)
+            texts = (
+                [*(turn["content"] for turn in task.prompt(p)), solver_trace(task, p, trace_format)]
+                for p in problems
+            )
+            codec, _ = settings.start.codec(task, texts)
+            return _Model(Shape.of(settings.start.config(codec)), codec, {}, None)
         if name not in self.by_folder:
             supported_config(name, settings.trust_remote_code)
         return self._model(name, settings.trust_remote_code)
@@ -136,9 +139,13 @@ class Pricer:
         if step.kind == "grpo":
             start = start.on(settings.task)
             return start._replace(task_options=start.task_options | settings.task_options)
-        task, form, _, _ = self._training_data(settings)
+        task, trace_format, _, _ = self._training_data(settings)
         return _Model(
-            start.shape, self._marked(start.codec), task.options.model_dump(), form, settings.task
+            start.shape,
+            self._marked(start.codec),
+            task.options.model_dump(),
+            trace_format,
+            settings.task,
         )
 
     @staticmethod
@@ -160,7 +167,12 @@ class Pricer:
         if not (step := self.by_folder.get(str(settings.dataset_name))):
             corpus = Corpus.open(settings.dataset_name, settings.task)
             problems = list(islice(corpus.problems("train"), _SAMPLE))
-            return corpus.task, corpus.form, problems, corpus.card["splits"]["train"]["count"]
+            return (
+                corpus.task,
+                corpus.trace_format,
+                problems,
+                corpus.card["splits"]["train"]["count"],
+            )
         data = step.settings()
         task = load_task(data.task, data.task_options)
         sizes = split_sizes(data, task)
@@ -179,25 +191,37 @@ class Pricer:
         return problems[:: math.ceil(len(problems) / _SAMPLE) or 1], len(problems)
 
     def _measured(
-        self, codec: Codec, task: Task[Any], form: TraceFormat, problems: list[Any], shots: int = 0
+        self,
+        codec: Codec,
+        task: Task[Any],
+        trace_format: TraceFormat,
+        problems: list[Any],
+        shots: int = 0,
     ) -> _Sample:
-        examples = as_turns(task, self._problems(task, "train", shots), form) if shots else []
+        examples = (
+            as_turns(task, self._problems(task, "train", shots), trace_format) if shots else []
+        )
         prompts = [len(codec.prompt_ids([*examples, *task.prompt(p)])) for p in problems]
-        traces = codec.encode_all([solver_trace(task, problem, form) for problem in problems])
+        traces = codec.encode_all(
+            [solver_trace(task, problem, trace_format) for problem in problems]
+        )
         solved = [problem for problem, ids in zip(problems, traces, strict=True) if ids]
-        depth = fmean([len(task.gold(problem, form.way)) for problem in solved] or [1])
+        depth = fmean(
+            [len(task.gold(problem, trace_format.search_direction)) for problem in solved] or [1]
+        )
         return _Sample(prompts, [len(ids) + 1 for ids in traces], depth, problems)
 
     # Steps.
 
     def _data(self, step: Step, settings: Any) -> Price:
         task = load_task(settings.task, settings.task_options)
-        form, disk, seconds = settings.resolve(task), 0.0, 0.0
+        trace_format, disk, seconds = settings.resolve(task), 0.0, 0.0
         model = settings.proposer and self._model(settings.proposer, settings.trust_remote_code)
         for split, size in split_sizes(settings, task).items():
             problems, count = self._split(task, settings.problems, split, size)
             texts = [
-                f"{task.prompt(p)}{task.dump(p)}{solver_trace(task, p, form)}" for p in problems
+                f"{task.prompt(p)}{task.dump(p)}{solver_trace(task, p, trace_format)}"
+                for p in problems
             ]
             disk += count * fmean(map(len, texts or [""]))
             if model and problems:
@@ -210,14 +234,16 @@ class Pricer:
 
     def _sft(self, step: Step, settings: Any) -> Price:
         model = self._made_by(step)
-        task, form, problems, count = self._training_data(settings)
-        sample = self._measured(model.codec, task, form, problems)
+        task, trace_format, problems, count = self._training_data(settings)
+        sample = self._measured(model.codec, task, trace_format, problems)
         replies: list[float] = list(sample.replies)
         if settings.max_blocks:
-            blocks = [solver_trace(task, problem, form).count(STEP_END) for problem in problems]
+            blocks = [
+                solver_trace(task, problem, trace_format).count(STEP_END) for problem in problems
+            ]
             shares = (min(1, settings.max_blocks / max(1, number)) for number in blocks)
             replies = [reply * share for reply, share in zip(replies, shares, strict=True)]
-        lengths = Lengths(fmean(sample.prompts), replies, form.in_blocks)
+        lengths = Lengths(fmean(sample.prompts), replies, trace_format.tree_mode)
         return _training_price(step, settings, model.shape, count, lengths)
 
     def _grpo(self, step: Step, settings: Any) -> Price:
@@ -230,10 +256,12 @@ class Pricer:
             count = min(count, probe.settings().count or count)
         elif settings.plan and settings.plan.is_file():
             count = min(count, sum(1 for _ in read_rows(settings.plan)))
-        form = model.form or _cot(task)
-        sample = self._measured(model.codec, task, form, self._problems(task, "train", count))
+        trace_format = model.trace_format or _cot(task)
+        sample = self._measured(
+            model.codec, task, trace_format, self._problems(task, "train", count)
+        )
         budget = settings.trainer_value("max_completion_length")
-        replies = rollout_sample(sample.replies, budget, model.form is not None)
+        replies = rollout_sample(sample.replies, budget, model.trace_format is not None)
         lengths = Lengths(fmean(sample.prompts), replies)
         return _training_price(step, settings, model.shape, count, lengths)
 
@@ -243,10 +271,18 @@ class Pricer:
         """For each set of problems that a model answers, a sample and their number."""
         model = self._model(settings.model, settings.trust_remote_code).on(settings.task)
         task = load_task(settings.task, model.task_options | settings.task_options)
-        form = TraceFormat(trace=settings.trace).resolve(task) if settings.trace else None
-        form = model.form if model.form and settings.trace in (None, model.form.trace) else form
-        form = form or _cot(task)
-        shots = (0 if model.form else untrained_shots) if settings.shots is None else settings.shots
+        trace_format = TraceFormat(trace=settings.trace).resolve(task) if settings.trace else None
+        trace_format = (
+            model.trace_format
+            if model.trace_format and settings.trace in (None, model.trace_format.trace)
+            else trace_format
+        )
+        trace_format = trace_format or _cot(task)
+        shots = (
+            (0 if model.trace_format else untrained_shots)
+            if settings.shots is None
+            else settings.shots
+        )
         sets = [
             self._split(task, None, split, size)
             for split, size in drawn_sizes(settings, task, splits).items()
@@ -256,33 +292,33 @@ class Pricer:
         if not any(count for _, count in sets):
             raise UserError("sizes: every split is empty")
         samples = [
-            (self._measured(model.codec, task, form, problems, shots), count)
+            (self._measured(model.codec, task, trace_format, problems, shots), count)
             for problems, count in sets
             if count
         ]
-        return model, task, form, samples
+        return model, task, trace_format, samples
 
     def _eval(self, step: Step, settings: Any) -> Price:
         searches = settings.method == "tot"
-        model, task, form, sets = self._answered(settings, None, 2 if searches else 0)
+        model, task, trace_format, sets = self._answered(settings, None, 2 if searches else 0)
         context = settings.vllm_args.get("max_model_len") or model.shape.context
-        limits = settings.limits(context, form.in_blocks)
+        limits = settings.limits(context, trace_format.tree_mode)
         attempts = settings.samples if settings.method in ("pass@k", "self-consistency") else 1
         seconds = disk = misfits = 0.0
         for sample, count in sets:
             prompt = fmean(sample.prompts)
             rooms = [
-                room_for(model.codec, task, problem, form, tokens, limits)
+                room_for(model.codec, task, problem, trace_format, tokens, limits)
                 for problem, tokens in zip(sample.problems, sample.prompts, strict=True)
             ]
             misfits += count * fmean(room.fits is False for room in rooms)
             budget = max(1, *(room.budget for room in rooms))
-            replies = rollout_sample(sample.replies, budget, model.form is not None)
+            replies = rollout_sample(sample.replies, budget, model.trace_format is not None)
             disk += count * attempts * (prompt + fmean(replies)) * _BYTES_PER_TOKEN
             if searches:
                 branches = settings.tot.breadth, settings.tot.proposals
                 seconds += _search_seconds(step, settings, model, sample, count, *branches)
-            elif form.in_blocks:  # Blocks are short, and share their prompt's cache.
+            elif trace_format.tree_mode:  # Blocks are short, and share their prompt's cache.
                 blocks = count * fmean(replies) / _BLOCK_TOKENS
                 seconds += _seconds(step, settings, model, blocks, 0, [_BLOCK_TOKENS])
             else:
@@ -297,7 +333,7 @@ class Pricer:
             stages = sample.depth + len(settings.temperatures)
             rare = settings.rare_effort * settings.rare_repeats * sample.depth
             replies = rollout_sample(
-                sample.replies, settings.max_new_tokens, model.form is not None
+                sample.replies, settings.max_new_tokens, model.trace_format is not None
             )
             rollouts = count * (stages * settings.rollouts + rare)
             seconds += _seconds(step, settings, model, rollouts, 0, replies)

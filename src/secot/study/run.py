@@ -12,17 +12,16 @@ from pydantic import Field, model_validator
 
 from secot.errors import UserError, require
 from secot.files import Row, atomic
-from secot.models.records import config_file
-from secot.models.tiny import TINY
+from secot.models.checkpoints import config_file
+from secot.records.runs import begin_run, exclusive, read_versioned
 from secot.reporting.page import print_findings, read_findings
-from secot.runs import begin_run, exclusive, read_versioned
 from secot.settings import Settings, merge, read_config
 from secot.study import slurm
 from secot.study.design import read_design
 from secot.study.local import run_here
 from secot.study.preview import preview, print_preview
 from secot.study.pricing import Pricer
-from secot.study.steps import SHELVES, Plan, Step, plan_study
+from secot.study.steps import SHELVES, Schedule, Step, schedule_study
 
 
 class StudySettings(Settings):
@@ -84,16 +83,16 @@ def run_study(settings: StudySettings) -> Path:
     design = read_design(settings.file, settings.scale, merge(cluster, settings.changes))
     name = "-".join(filter(None, [settings.file.stem, *(settings.scale or "").split(",")]))
     out = settings.out or Path("runs", name)
-    plan = plan_study(design, out)
+    schedule = schedule_study(design, out)
     if settings.status:
-        _print_status(plan, settings.slurm)
+        _print_status(schedule, settings.slurm)
         return out
-    undone = [step for step in plan.steps.values() if step.state != "complete"]
+    undone = [step for step in schedule.steps.values() if step.state != "complete"]
     _check(undone, settings)
-    pricer = Pricer(list(plan.steps.values()))
+    pricer = Pricer(list(schedule.steps.values()))
     if settings.dry_run:
         prices = {step: pricer.price(step) for step in undone}
-        print_preview(preview(plan, prices, settings.slurm), settings.as_json)
+        print_preview(preview(schedule, prices, settings.slurm), settings.as_json)
         return out
     warnings = {
         step: slurm.warning_seconds(step, pricer.price(step).stop_seconds if step.trains else 0)
@@ -101,8 +100,8 @@ def run_study(settings: StudySettings) -> Path:
     }
     with exclusive(out, "study"):
         run = begin_run(out, "study", design, {})
-        run.note(results=[[label, f"steps/{step.folder.name}"] for label, step in plan.results])
-        _lay_out(plan, undone)
+        run.note(results=[[label, f"steps/{step.folder.name}"] for label, step in schedule.results])
+        _lay_out(schedule, undone)
         if settings.slurm and undone:
             slurm.submit(warnings)
             run.note(status="submitted")
@@ -111,7 +110,7 @@ def run_study(settings: StudySettings) -> Path:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the steps end too.
         run_here(undone, design.jobs)
         run.note(status="complete")
-    if plan.results:
+    if schedule.results:
         print_findings(read_findings(out / "report"))
     return out
 
@@ -130,7 +129,7 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
             for key in ("model", "model_name_or_path", "proposer"):
                 model = getattr(own, key, None)
                 ours = model and any(Path(model).is_relative_to(s.folder) for s in step.needs)
-                if model and not ours and (model, step.kind) != (TINY, "sft"):
+                if model and not ours and (not step.trains or own.start.has_weights):
                     config_file(model)
             if step.resources.nodes > 1 and not (settings.slurm or settings.dry_run):
                 raise UserError("several nodes need --slurm")
@@ -138,26 +137,26 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
             raise UserError(f"{step.link}: {error}") from None
 
 
-def _lay_out(plan: Plan, undone: Sequence[Step]) -> None:
-    (plan.out / "steps").mkdir(exist_ok=True)
+def _lay_out(schedule: Schedule, undone: Sequence[Step]) -> None:
+    (schedule.out / "steps").mkdir(exist_ok=True)
     for step in undone:
         with atomic(step.file("yaml")) as file:
             yaml.safe_dump(step.values, file)
-    shelved = (path for shelf in SHELVES.values() for path in plan.out.glob(f"{shelf}/*"))
-    for path in (plan.out / "report", *shelved):
+    shelved = (path for shelf in SHELVES.values() for path in schedule.out.glob(f"{shelf}/*"))
+    for path in (schedule.out / "report", *shelved):
         if path.is_symlink():
             path.unlink()
-    for name, step in plan.links.items():
-        link = plan.out / name
+    for name, step in schedule.links.items():
+        link = schedule.out / name
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(os.path.relpath(step.folder, link.parent))
 
 
-def _print_status(plan: Plan, with_slurm: bool) -> None:
-    record = plan.out / "run.json"
+def _print_status(schedule: Schedule, with_slurm: bool) -> None:
+    record = schedule.out / "run.json"
     submitted = record.exists() and read_versioned(record)["status"] == "submitted"
     live = slurm.live_jobs() if with_slurm or submitted else {}
-    for step in plan.steps.values():
+    for step in schedule.steps.values():
         job = live.get(slurm.job_name(step))
         state = f"{job[1]} (job {job[0]})" if job else step.state
         log = f"  {step.file('log')}" if state != "complete" and step.file("log").exists() else ""

@@ -17,10 +17,10 @@ from secot.data.build import DataSettings
 from secot.errors import UserError
 from secot.evaluation.run import EvalSettings
 from secot.files import Row, file_hash, stable_hash
-from secot.models.records import model_hash
+from secot.models.checkpoints import model_hash
 from secot.reach.probe import ProbeSettings
+from secot.records.runs import RunSettings, is_busy, read_versioned
 from secot.reporting.page import ReportSettings
-from secot.runs import RunSettings, is_busy, read_versioned
 from secot.settings import find_config, merge, read_config
 from secot.study import smoke
 from secot.study.design import BASE, Design, Kind, Method, Resources, Sections
@@ -86,7 +86,7 @@ class Step:
 
 
 @dataclass
-class Plan:
+class Schedule:
     design: Design
     out: Path
     steps: dict[Path, Step] = field(default_factory=dict)
@@ -109,7 +109,7 @@ class Plan:
         except UserError as error:
             raise UserError(f"{link}: {error}") from None
         processes = resources.processes if target == "output_dir" else 1
-        mark = stable_hash(settings.decisive(with_defaults=False), inputs, processes)
+        mark = stable_hash(settings.deciding_values(with_defaults=False), inputs, processes)
         folder = self.out / "steps" / f"{kind}-{mark:016x}"
         step = Step(kind, link, folder, {**values, target: str(folder)}, needs, resources)
         step.tries_resume = self.design.smoke and step.trains
@@ -140,23 +140,23 @@ _model_hash = cache(model_hash)
 class _Cell:
     """One task, model and seed."""
 
-    plan: Plan
+    schedule: Schedule
     task: str
     model: str
     seed: int
 
     def label(self, method: str) -> str:
-        return f"{self.model} {method}" if len(self.plan.design.models) > 1 else method
+        return f"{self.model} {method}" if len(self.schedule.design.models) > 1 else method
 
     def name(self, method: str, *more: str) -> str:
-        design = self.plan.design
+        design = self.schedule.design
         task = [self.task] * (len(design.tasks) > 1)
         seed = [f"seed{self.seed}"] * (len(design.seeds) > 1)
         return "_".join([*task, self.label(method), *more, *seed]).replace(" ", "_")
 
     def values(self, kind: str, method: Method, test: Row | None = None) -> Row:
         values = merge(self._merged(kind, method), test or {})
-        if not self.plan.design.smoke:
+        if not self.schedule.design.smoke:
             return values
         return smoke.capped(kind, values, self._grpo_problems(method))
 
@@ -166,14 +166,14 @@ class _Cell:
             return None
         paths = {"model_name_or_path": "", "output_dir": ""}
         settings = GrpoSettings.of(self._merged("grpo", method) | paths, "grpo")
-        processes = self.plan.design.resources("grpo", True).processes
+        processes = self.schedule.design.resources("grpo", True).processes
         batches, value = settings.batches(processes), settings.trainer_value
         micro_batches = value("steps_per_generation") or batches.accumulation
         rollouts = value("generation_batch_size") or batches.per_device * processes * micro_batches
         return math.ceil(rollouts / value("num_generations"))
 
     def _merged(self, kind: str, method: Method) -> Row:
-        design = self.plan.design
+        design = self.schedule.design
         task = design.tasks[self.task]
         layers: list[Sections] = [design, task, design.models[self.model], method]
         values = merge(*(getattr(layer, kind) or {} for layer in layers))
@@ -186,20 +186,20 @@ class _Cell:
 
     def _task_options(self, method: Method) -> Row:
         """Over those of the method that it starts from, whose prompt its model knows."""
-        methods, chain = self.plan.design.methods, [method]
+        methods, chain = self.schedule.design.methods, [method]
         while (earlier := methods.get(chain[0].start or "")) and len(chain) <= len(methods):
             chain.insert(0, earlier)
         return merge(*(each.task_options for each in chain))
 
     def base(self, method: Method) -> str:
-        path = self.plan.design.models[self.model].path
+        path = self.schedule.design.models[self.model].path
         if path := path or self.values("sft", method).get("model_name_or_path"):
             return str(path)
         raise UserError(f"the study names no model: give models.{self.model}.path")
 
     def checkpoint(self, name: str, trail: Sequence[str] = ()) -> tuple[str, list[Step]]:
         """The model that a method ends with, and the step that makes it, if one does."""
-        plan, methods = self.plan, self.plan.design.methods
+        schedule, methods = self.schedule, self.schedule.design.methods
         if name not in methods or name in trail:
             problem = "leads in a circle" if name in trail else "is not a method"
             raise UserError(f"methods.{trail[-1]}.from: {name!r} {problem}")
@@ -208,56 +208,60 @@ class _Cell:
         if method.start not in (None, BASE):
             model, needs = self.checkpoint(str(method.start), [*trail, name])
         if method.start is None or method.data is not None or method.sft is not None:
-            data = plan.add("data", self.name(name), self.values("data", method))
+            data = schedule.add("data", self.name(name), self.values("data", method))
             paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
             link = self.name(name, *["sft"] * (method.grpo is not None))
-            needs = [plan.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
+            needs = [schedule.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
             model = str(needs[0].folder)
         paths = {"model_name_or_path": model}
         if method.probe is not None:
             values = self.values("probe", method) | {"model": model}
-            probe = plan.add("probe", self.name(name), values, needs)
-            if all(step is not probe for _, step in plan.results):
-                plan.results.append((self.label(name), probe))
+            probe = schedule.add("probe", self.name(name), values, needs)
+            if all(step is not probe for _, step in schedule.results):
+                schedule.results.append((self.label(name), probe))
             if method.grpo is not None:
                 paths, needs = paths | {"plan": str(probe.folder)}, [*needs, probe]
         if method.grpo is not None:
-            needs = [plan.add("grpo", self.name(name), self.values("grpo", method) | paths, needs)]
+            needs = [
+                schedule.add("grpo", self.name(name), self.values("grpo", method) | paths, needs)
+            ]
             model = str(needs[0].folder)
         return model, needs
 
     def evaluations(self, name: str, method: Method) -> Iterator[tuple[str, Step]]:
         model, needs = self.checkpoint(name)
-        tests = self.plan.design.tasks[self.task].tests or {"": {}}
-        at_steps = [smoke.STEPS] if method.at_steps and self.plan.design.smoke else method.at_steps
+        tests = self.schedule.design.tasks[self.task].tests or {"": {}}
+        at_steps = (
+            [smoke.STEPS] if method.at_steps and self.schedule.design.smoke else method.at_steps
+        )
         for (test, own), step in product(tests.items(), [0, *at_steps] if method.evaluate else []):
             values = self.values("eval", method, own)
             values["model"] = f"{model}/steps/{step}" if step else model
             link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
             label = self.label(name) + (f", step {step}" if step else "")
-            yield label, self.plan.add("eval", link, values, needs)
+            yield label, self.schedule.add("eval", link, values, needs)
 
 
-def plan_study(design: Design, out: Path) -> Plan:
+def schedule_study(design: Design, out: Path) -> Schedule:
     axes = (design.tasks, design.models, design.seeds, design.methods)
     if len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3]) > MAX_CELLS:
         raise UserError(f"a study may have at most {MAX_CELLS:,} cells")
     if len(set(design.seeds)) < len(design.seeds):
         raise UserError("seeds: a seed stands twice")
-    plan = Plan(design, out.resolve())
+    schedule = Schedule(design, out.resolve())
     for task, model, seed, name in product(*axes):
         method = design.methods[name]
         if unknown := set(method.tasks or ()) - design.tasks.keys():
             raise UserError(f"methods.{name}.tasks: the study has no task {min(unknown)!r}")
         if method.tasks is None or task in method.tasks:
-            plan.results += _Cell(plan, task, model, seed).evaluations(name, method)
-    if plan.results:
-        labels, steps = zip(*plan.results, strict=True)
+            schedule.results += _Cell(schedule, task, model, seed).evaluations(name, method)
+    if schedule.results:
+        labels, steps = zip(*schedule.results, strict=True)
         report = {
             "title": design.title,
             "inputs": [str(step.folder) for step in steps],
             "labels": list(labels),
             "task": sorted({step.values["task"] for step in steps}),
         }
-        plan.add("report", "", report, steps)
-    return plan
+        schedule.add("report", "", report, steps)
+    return schedule

@@ -8,7 +8,6 @@ from typing import Any
 
 from secot.errors import UserError, one_line
 from secot.files import Row, file_hash, stable_hash
-from secot.runs import TASK_CODE
 from secot.tasks.base import MAX_ANSWER_CHARS, UNPARSABLE, Task, Verdict, user
 
 __all__ = ["Task", "Verdict", "grade", "load_task", "read_problems", "user"]
@@ -19,6 +18,8 @@ BUILT_IN = {
     "gsm8k": "secot.tasks.gsm8k:Gsm8k",
     "prontoqa": "secot.tasks.prontoqa.task:ProntoQA",
 }
+TASK_CODE = "code of the task"
+"""The name of `code_hash` among the inputs of a run."""
 
 
 def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task[Any]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 from secot.errors import UserError
 from secot.files import Row, read_rows
 from secot.search.breadth_first import breadth_first
-from secot.search.tree import Branch, Expansion, Space
+from secot.search.tree import Branch, Space
 from secot.settings import Settings
 
 P = TypeVar("P")
@@ -120,23 +120,8 @@ class Task(ABC, Generic[P]):
     @abstractmethod
     def prompt(self, problem: P) -> list[Message]: ...
 
-    def training_prompt(self, problem: P, row: int, random: Random) -> list[Message]:
-        """The prompt with the augmentations that `augmentations` declares."""
-        return self.prompt(problem)
-
-    def decoy_branches(
-        self, problem: P, row: int, direction: Direction, random: Random
-    ) -> Sequence[Branch]:
-        """Branches with no bearing on the problem, to be written before its training prompt."""
-        return []
-
-    def decoy_blocks(
-        self, problem: P, row: int, direction: Direction, random: Random
-    ) -> Sequence[Expansion]:
-        """More blocks for tree mode to train on. `random` starts as it did for the prompt."""
-        return []
-
     def augmentations(self) -> list[str]:
+        """How training problems depart from test problems, a sentence each. Reports show them."""
         return []
 
     @abstractmethod
@@ -174,7 +159,7 @@ class Task(ABC, Generic[P]):
         return tree.path
 
     def read_answer(self, actions: Sequence[str], direction: Direction) -> str:
-        """The answer that a path spells. It has no problem to look at, so it cannot help."""
+        """The answer that a path spells. It is not given the problem, so it cannot mend a path."""
         return " ".join(actions if direction == "forward" else actions[::-1])
 
     def meaning(self, action: str) -> str:
@@ -189,14 +174,10 @@ class Task(ABC, Generic[P]):
         """How far apart two states are, for the radius of a hit."""
         return 0 if self.meaning(state) == self.meaning(other) else float("inf")
 
-    # Display, and models trained from scratch
+    # Display
 
     def picture(self, problem: P, answer: str = "") -> Picture | None:
         return None
-
-    def vocabulary(self) -> dict[str, tuple[str, ...]]:
-        """Strings that deserve one token each, with the parts whose embeddings sum to theirs."""
-        return {}
 
 
 def user(text: str) -> list[Message]:

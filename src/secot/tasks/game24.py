@@ -171,11 +171,6 @@ class Game24(Task[Puzzle]):
         one, two = Counter(state.split()), Counter(other.split())
         return (one - two).total() if one.total() == two.total() else float("inf")
 
-    def vocabulary(self) -> dict[str, tuple[str, ...]]:
-        """Each product of two cards is one token, with whatever stands before it."""
-        leads = ("", " ", "\n", "/")
-        return {f"{lead}{n}": (f"after {lead!r}", f"n={n}") for lead in leads for n in range(170)}
-
 
 class NumberSpace:
     def __init__(self, root: str) -> None:

@@ -12,7 +12,7 @@ from secot.search.breadth_first import breadth_first
 from secot.search.tree import Branch, Expansion, Space
 from secot.tasks.base import UNPARSABLE, Task, Verdict
 from secot.traces.format import BACKTRACK, DEAD, STEP_END, TERMINAL, TraceFormat
-from secot.traces.parser import Line, Step, parse_trace, plain_steps
+from secot.traces.parser import Line, TraceStep, parse_trace, plain_steps
 from secot.traces.writer import gold_completion, gold_tree, marker_of, retrace, shows_state
 
 
@@ -32,13 +32,15 @@ def audit(
     problem: Any,
     completion: str,
     verdict: Verdict,
-    form: TraceFormat | None = None,
+    trace_format: TraceFormat | None = None,
     proposed: bool = False,
 ) -> Mistake | None:
     """The first mistake. `proposed` says that the model learned from bootstrapped traces."""
-    form = form or guess_format(task, problem, completion)
-    steps = parse_trace(completion, form.in_blocks) if form.trace != "direct" else []
-    reader = _Audit(task, problem, form, verdict, "</think>" not in completion)
+    trace_format = trace_format or guess_format(task, problem, completion)
+    steps = (
+        parse_trace(completion, trace_format.tree_mode) if trace_format.trace != "direct" else []
+    )
+    reader = _Audit(task, problem, trace_format, verdict, "</think>" not in completion)
     read = steps or ([] if reader.space else plain_steps(completion))
     if read and (mistake := next(reader.mistakes(read, proposed), None)):
         return mistake
@@ -60,27 +62,31 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
     steps = parse_trace(completion)
     if not steps:
         return TraceFormat(trace="direct").resolve(task)
-    in_blocks = not steps[0].heading and [line.marker for line in steps[0].lines] in (
+    tree_mode = not steps[0].heading and [line.marker for line in steps[0].lines] in (
         [],
         [STEP_END],
     )
-    steps = parse_trace(completion, in_blocks)
+    steps = parse_trace(completion, tree_mode)
     searching = [step for step in steps if step.heading != BACKTRACK]
-    first = {(line.action, line.state) for step in steps[: 1 + in_blocks] for line in step.lines}
+    first = {(line.action, line.state) for step in steps[: 1 + tree_mode] for line in step.lines}
 
     def fit(direction: Any) -> int:
         space = task.space(problem, direction)
         return sum((b.action, b.state) in first for b in space.moves(space.root)) if space else 0
 
     branches = any(len(step.lines) > 1 for step in searching)
-    form = TraceFormat(
-        trace="se-cot-tree" if in_blocks else "se-cot" if branches else "cot",
+    trace_format = TraceFormat(
+        trace="se-cot-tree" if tree_mode else "se-cot" if branches else "cot",
         direction=max(task.directions, key=fit),
-        marked=in_blocks or (branches and DEAD in completion),
-        backtrack=not in_blocks and len(searching) < len(steps),
+        marked=tree_mode or (branches and DEAD in completion),
+        backtrack=not tree_mode and len(searching) < len(steps),
     ).resolve(task)
-    if form.trace != "se-cot" or form.search_width or not task.space(problem, form.way):
-        return form
+    if (
+        trace_format.trace != "se-cot"
+        or trace_format.search_width
+        or not task.space(problem, trace_format.search_direction)
+    ):
+        return trace_format
 
     def steps_alike(order: TraceFormat) -> int:
         gold = parse_trace(gold_completion(task, problem, order))
@@ -89,31 +95,36 @@ def guess_format(task: Task[Any], problem: Any, completion: str) -> TraceFormat:
             for own, due in zip(searching, gold, strict=False)
         )
 
-    alike, other = steps_alike(form), form.model_copy(update={"depth_first": True})
-    return other if alike < len(searching) and steps_alike(other) > alike else form
+    alike, other = steps_alike(trace_format), trace_format.model_copy(update={"depth_first": True})
+    return other if alike < len(searching) and steps_alike(other) > alike else trace_format
 
 
 class _Audit:
     """Each method yields mistakes in the order of the text; only the first is ever taken."""
 
     def __init__(
-        self, task: Task[Any], problem: Any, form: TraceFormat, verdict: Verdict, unfinished: bool
+        self,
+        task: Task[Any],
+        problem: Any,
+        trace_format: TraceFormat,
+        verdict: Verdict,
+        unfinished: bool,
     ) -> None:
-        self.task, self.problem, self.form = task, problem, form
+        self.task, self.problem, self.trace_format = task, problem, trace_format
         self.failed = verdict.failure is not None
         self.cut_off = unfinished and verdict.failure == "cut off"
-        self.space = task.space(problem, form.way)
+        self.space = task.space(problem, trace_format.search_direction)
         self.noun = task.state_noun
-        self.shows_state = shows_state(task, form)
+        self.shows_state = shows_state(task, trace_format)
 
-    def mistakes(self, steps: list[Step], proposed: bool) -> Iterator[Mistake]:
+    def mistakes(self, steps: list[TraceStep], proposed: bool) -> Iterator[Mistake]:
         if self.space is None:
             for number, step in enumerate(steps, 1):
                 for line in step.lines:
                     yield from self._on_its_own(number, line)
-        elif self.form.in_blocks:
+        elif self.trace_format.tree_mode:
             yield from self._blocks(self.space, steps, proposed)
-        elif self.form.searches and not self.form.search_width and not proposed:
+        elif self.trace_format.searches and not self.trace_format.search_width and not proposed:
             yield from self._against_search(self.space, steps)
         else:
             yield from self._legal_moves(self.space, steps, proposed)
@@ -136,7 +147,7 @@ class _Audit:
             yield Mistake(number, verdict.failure, verdict.detail, line.start, line.end)
 
     def _expansion(
-        self, number: int, step: Step, lines: Sequence[Line], expansion: Expansion
+        self, number: int, step: TraceStep, lines: Sequence[Line], expansion: Expansion
     ) -> Iterator[Mistake]:
         """The lines that claim to expand one state, against its true branches."""
         for line, branch in zip(lines, expansion.branches, strict=False):
@@ -147,7 +158,7 @@ class _Audit:
                 detail = f"wrote {self._text(line)}, expected {self._text(branch)}"
                 kind = "missing branch" if skipped else f"wrong next {self.noun}"
                 yield Mistake(number, kind, detail, *place)
-            elif line.marker != (marker := marker_of(branch, self.form)):
+            elif line.marker != (marker := marker_of(branch, self.trace_format)):
                 if TERMINAL in (line.marker, marker):
                     kind = "missed goal" if marker == TERMINAL else "false goal"
                 else:
@@ -162,7 +173,7 @@ class _Audit:
     def _wrongly_kept(self, branch: Branch) -> str:
         return f"missed {branch.reason}" if branch.status == "dead" else f"revisited {self.noun}"
 
-    def _blocks(self, space: Space, steps: list[Step], proposed: bool) -> Iterator[Mistake]:
+    def _blocks(self, space: Space, steps: list[TraceStep], proposed: bool) -> Iterator[Mistake]:
         root, *blocks = steps
         if root.heading != space.root:
             detail = f"the search starts at {root.heading}, expected {space.root}"
@@ -173,8 +184,8 @@ class _Audit:
             for line in step.lines[len(expansion.branches) :]:
                 yield Mistake(number, "extra branch", self._text(line), line.start, line.end)
 
-    def _against_search(self, space: Space, steps: list[Step]) -> Iterator[Mistake]:
-        tree = gold_tree(self.task, self.problem, self.form)
+    def _against_search(self, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
+        tree = gold_tree(self.task, self.problem, self.trace_format)
         search = [step for step in steps if step.heading != BACKTRACK]
         listed: list[Branch] = []
         for number, (step, expansions) in enumerate(zip(search, tree.steps, strict=False), 1):
@@ -195,7 +206,7 @@ class _Audit:
             yield Mistake(len(tree.steps) + 1, "missed goal", detail, step.start, step.end)
         elif len(search) < len(tree.steps):
             yield from self._stopped_early(steps, len(search), tree.steps[len(search)][0].state)
-        elif self.form.backtrack:
+        elif self.trace_format.backtrack:
             yield from self._backtrack(steps, retrace(tree))
 
     def _fit(self, lines: Sequence[Line], branches: Sequence[Branch]) -> float:
@@ -205,7 +216,7 @@ class _Audit:
         self,
         space: Space,
         number: int,
-        step: Step,
+        step: TraceStep,
         at: int,
         due: Sequence[Expansion],
         listed: Sequence[Branch],
@@ -234,12 +245,14 @@ class _Audit:
         detail = f"{due[0].state} is never expanded"
         yield Mistake(number, f"dropped frontier {self.noun}", detail, *place, due[0].state)
 
-    def _stopped_early(self, steps: list[Step], done: int, state: str | None) -> Iterator[Mistake]:
+    def _stopped_early(
+        self, steps: list[TraceStep], done: int, state: str | None
+    ) -> Iterator[Mistake]:
         if not self.cut_off:
             last, detail = steps[max(done - 1, 0)], "the trace ends before it reaches the goal"
             yield Mistake(done + 1, "stopped early", detail, last.start, last.end, state)
 
-    def _backtrack(self, steps: list[Step], path: Sequence[Branch]) -> Iterator[Mistake]:
+    def _backtrack(self, steps: list[TraceStep], path: Sequence[Branch]) -> Iterator[Mistake]:
         step = next((step for step in steps if step.heading == BACKTRACK), None)
         number = steps.index(step) + 1 if step else len(steps) + 1
         lines = step.lines if step else []
@@ -251,8 +264,10 @@ class _Audit:
             detail = f"it has {len(lines)} moves, expected {len(path)}"
             yield Mistake(number, "wrong backtrack", detail, steps[-1].start, steps[-1].end)
 
-    def _legal_moves(self, space: Space, steps: list[Step], proposed: bool) -> Iterator[Mistake]:
-        gold = self.task.gold(self.problem, self.form.way)
+    def _legal_moves(
+        self, space: Space, steps: list[TraceStep], proposed: bool
+    ) -> Iterator[Mistake]:
+        gold = self.task.gold(self.problem, self.trace_format.search_direction)
         search = [step for step in steps if step.heading != BACKTRACK]
         states, taken = [space.root], list[Branch]()
         for number, step in enumerate(search, 1):
@@ -265,12 +280,12 @@ class _Audit:
                     yield from self._on_its_own(number, line)
                     detail = f"{self._text(line)} does not follow from the step before"
                     yield Mistake(number, "illegal move", detail, *place)
-                elif not self.form.searches and matches[0].status == "dead":
+                elif not self.trace_format.searches and matches[0].status == "dead":
                     yield Mistake(number, self._wrongly_kept(matches[0]), self._text(line), *place)
                 found += matches
             if goal := next((branch for branch in found if branch.status == "goal"), None):
-                if self.form.backtrack and not self.form.searches:
-                    tree = gold_tree(self.task, self.problem, self.form)
+                if self.trace_format.backtrack and not self.trace_format.searches:
+                    tree = gold_tree(self.task, self.problem, self.trace_format)
                     yield from self._backtrack(steps, retrace(tree._replace(path=[*taken, goal])))
                 return
             states = list(dict.fromkeys(b.state for b in found if b.status == "live"))

@@ -35,11 +35,11 @@ class TraceFormat(Settings):
         return self.trace in ("se-cot", "se-cot-tree")
 
     @property
-    def in_blocks(self) -> bool:
+    def tree_mode(self) -> bool:
         return self.trace == "se-cot-tree"
 
     @property
-    def way(self) -> Direction:
+    def search_direction(self) -> Direction:
         return self.direction or "forward"
 
     def resolve(self, task: Task[Any]) -> "TraceFormat":
@@ -57,7 +57,7 @@ class TraceFormat(Settings):
         ):
             if getattr(self, key) and not possible:
                 raise UserError(f"{key} has no meaning for {self.trace} traces; leave it out")
-        if self.in_blocks and self.marked is False:
+        if self.tree_mode and self.marked is False:
             raise UserError("marked: tree mode always marks dead ends; leave it out")
         if self.trace == "direct" and self.direction == "backward":
             raise UserError("direction has no meaning for direct traces; leave it out")
@@ -65,7 +65,7 @@ class TraceFormat(Settings):
         return TraceFormat(
             trace=self.trace,
             direction=self.direction or (task.directions[0] if self.searches else "forward"),
-            marked=self.in_blocks or bool(self.marked),
+            marked=self.tree_mode or bool(self.marked),
             backtrack=backtracks if self.backtrack is None else self.backtrack,
             search_width=self.search_width or (task.search_width if self.searches else None),
             depth_first=self.depth_first,

@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 @dataclass
-class Step:
+class TraceStep:
     heading: str
     """`Step 3`, `Backtrack`, or in tree mode the state that the block expands."""
     start: int
@@ -31,24 +31,24 @@ class Step:
     closed: bool = False
 
 
-def parse_trace(completion: str, in_blocks: bool = False) -> list[Step]:
+def parse_trace(completion: str, tree_mode: bool = False) -> list[TraceStep]:
     """The steps before `</think>`. Text after the last marker is no line, and is left out."""
     opening = completion.find(THINK.strip())
     at = 0 if opening < 0 else opening + len(THINK.strip())
     closing = completion.find("</think>", at)
-    steps: list[Step] = []
+    steps: list[TraceStep] = []
     for marker in _MARKER.finditer(completion, at, len(completion) if closing < 0 else closing):
         fresh = not steps or steps[-1].closed
-        if in_blocks and fresh:
+        if tree_mode and fresh:
             at += completion.startswith("\n", at)
             heading = completion[at : marker.start()].partition("\n")[0]
-            steps.append(Step(heading.strip(), at))
+            steps.append(TraceStep(heading.strip(), at))
             at += len(heading)
-        elif not in_blocks and (match := _HEADING.match(completion, at, marker.start())):
-            steps.append(Step(match[1], match.start(1)))
+        elif not tree_mode and (match := _HEADING.match(completion, at, marker.start())):
+            steps.append(TraceStep(match[1], match.start(1)))
             at = match.end()
         elif fresh:
-            steps.append(Step("", at))
+            steps.append(TraceStep("", at))
         text = completion[at : marker.start()]
         if text.strip():
             action, _, state = (part.strip() for part in text.strip().partition("\n"))
@@ -59,14 +59,14 @@ def parse_trace(completion: str, in_blocks: bool = False) -> list[Step]:
     return steps
 
 
-def plain_steps(completion: str) -> list[Step]:
+def plain_steps(completion: str) -> list[TraceStep]:
     """Each line of text as a step, with or without markers, as another model might write it."""
     steps = []
     for match in re.finditer(r"\S.*", completion):
         action = _MARKER.sub("", match[0]).strip()
         if action and not re.fullmatch(r"Step \d+:?|</?(think|answer)>", action):
             line = Line(action, None, DEAD if DEAD in match[0] else LIVE, *match.span())
-            steps.append(Step("", line.start, line.end, [line], closed=True))
+            steps.append(TraceStep("", line.start, line.end, [line], closed=True))
     return steps
 
 

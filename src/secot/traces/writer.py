@@ -36,50 +36,56 @@ from secot.traces.format import (
 NEEDS_PROPOSER = "this task cannot list its moves, so SE-CoT needs a model: add --proposer MODEL"
 
 
-def gold_tree(task: Task[Any], problem: Any, form: TraceFormat) -> SearchTree:
+def gold_tree(task: Task[Any], problem: Any, trace_format: TraceFormat) -> SearchTree:
     """The tree that a perfect model would write in this format."""
-    space = task.space(problem, form.way)
-    if not form.searches:
-        return single_path(space.root if space else "", task.gold(problem, form.way))
+    space = task.space(problem, trace_format.search_direction)
+    if not trace_format.searches:
+        return single_path(
+            space.root if space else "", task.gold(problem, trace_format.search_direction)
+        )
     if space is None:
         raise UserError(NEEDS_PROPOSER)
-    if form.search_width:
-        gold = task.gold(problem, form.way)
-        return narrow_search(space, gold, form.search_width, every_branch=form.in_blocks)
-    tree = breadth_first(space, depth_first=form.depth_first)
+    if trace_format.search_width:
+        gold = task.gold(problem, trace_format.search_direction)
+        return narrow_search(
+            space, gold, trace_format.search_width, every_branch=trace_format.tree_mode
+        )
+    tree = breadth_first(space, depth_first=trace_format.depth_first)
     if tree is None:
         raise UserError("the problem has no solution")
     return tree
 
 
-def gold_completion(task: Task[Any], problem: Any, form: TraceFormat) -> str:
-    return write_trace(task, gold_tree(task, problem, form), form)
+def gold_completion(task: Task[Any], problem: Any, trace_format: TraceFormat) -> str:
+    return write_trace(task, gold_tree(task, problem, trace_format), trace_format)
 
 
-def write_trace(task: Task[Any], tree: SearchTree, form: TraceFormat) -> str:
-    answer = answer_block(task.read_answer([branch.action for branch in tree.path], form.way))
-    if form.trace == "direct":
+def write_trace(task: Task[Any], tree: SearchTree, trace_format: TraceFormat) -> str:
+    answer = answer_block(
+        task.read_answer([branch.action for branch in tree.path], trace_format.search_direction)
+    )
+    if trace_format.trace == "direct":
         return answer
-    return THINK + "\n".join(write_steps(task, tree, form)) + END_THINK + answer
+    return THINK + "\n".join(write_steps(task, tree, trace_format)) + END_THINK + answer
 
 
 def answer_block(answer: str) -> str:
     return f"<answer>\n{answer}\n</answer>"
 
 
-def write_steps(task: Task[Any], tree: SearchTree, form: TraceFormat) -> list[str]:
-    if form.in_blocks:
+def write_steps(task: Task[Any], tree: SearchTree, trace_format: TraceFormat) -> list[str]:
+    if trace_format.tree_mode:
         return [tree.root + STEP_END] + [
-            f"{block_header(state)}\n{write_lines(task, branches, form)}"
+            f"{block_header(state)}\n{write_lines(task, branches, trace_format)}"
             for step in tree.steps
             for state, branches in step
         ]
     steps = [
-        f"Step {number}\n{write_lines(task, [b for e in step for b in e.branches], form)}"
+        f"Step {number}\n{write_lines(task, [b for e in step for b in e.branches], trace_format)}"
         for number, step in enumerate(tree.steps, 1)
     ]
-    if form.backtrack:
-        steps.append(f"{BACKTRACK}\n{write_lines(task, retrace(tree), form)}")
+    if trace_format.backtrack:
+        steps.append(f"{BACKTRACK}\n{write_lines(task, retrace(tree), trace_format)}")
     return steps
 
 
@@ -96,21 +102,21 @@ def retrace(tree: SearchTree) -> list[Branch]:
     ]
 
 
-def shows_state(task: Task[Any], form: TraceFormat) -> bool:
-    return task.state_style == "shown" or (task.state_style == "hidden" and form.in_blocks)
+def shows_state(task: Task[Any], trace_format: TraceFormat) -> bool:
+    return task.state_style == "shown" or (task.state_style == "hidden" and trace_format.tree_mode)
 
 
-def marker_of(branch: Branch, form: TraceFormat) -> str:
+def marker_of(branch: Branch, trace_format: TraceFormat) -> str:
     if branch.status == "goal":
         return TERMINAL
     # A block cannot know what other blocks saw, so in tree mode only the rules make a dead end.
-    dead = branch.status == "dead" if form.in_blocks else branch.status != "live"
-    return DEAD if dead and form.marked else LIVE
+    dead = branch.status == "dead" if trace_format.tree_mode else branch.status != "live"
+    return DEAD if dead and trace_format.marked else LIVE
 
 
-def write_lines(task: Task[Any], branches: Sequence[Branch], form: TraceFormat) -> str:
-    if shows_state(task, form):
-        lines = [f"{b.action}\n{b.state}{marker_of(b, form)}" for b in branches]
+def write_lines(task: Task[Any], branches: Sequence[Branch], trace_format: TraceFormat) -> str:
+    if shows_state(task, trace_format):
+        lines = [f"{b.action}\n{b.state}{marker_of(b, trace_format)}" for b in branches]
     else:
-        lines = [f"{b.action}{marker_of(b, form)}" for b in branches]
+        lines = [f"{b.action}{marker_of(b, trace_format)}" for b in branches]
     return "\n".join(lines) + STEP_END

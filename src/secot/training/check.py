@@ -18,6 +18,7 @@ from pydantic import ConfigDict, Field
 from secot.errors import UserError, printable
 from secot.evaluation.room import solver_trace
 from secot.files import Row, free_disk
+from secot.models.checkpoints import context_of
 from secot.models.codec import PLAIN_TEMPLATE, Codec
 from secot.planning.shape import GIB, Shape
 from secot.planning.speed import SHARE_OF_PEAK, Card
@@ -25,10 +26,12 @@ from secot.settings import Settings
 from secot.training.batches import nearest_examples
 from secot.training.corpus import Corpus, Coverage, Encoded
 from secot.training.costs import HEADROOM, Hardware, Lengths, Sharding, Workload, rollout_sample
-from secot.training.grpo import GrpoSettings, Problems, rollout_length
+from secot.training.grpo_problems import Problems
+from secot.training.grpo_settings import GrpoSettings, rollout_length
 from secot.training.selection import validation_settings
 from secot.training.settings import TrainingSettings
-from secot.training.sft import SftSettings, codec_for, model_shape, tokenize_within_limit
+from secot.training.sft_settings import SftSettings
+from secot.training.sft_start import tokenize_within_limit
 
 if TYPE_CHECKING:
     from secot.training.footprint import Footprint
@@ -126,18 +129,18 @@ def _on_these_gpus(settings: TrainingSettings, gpus: int) -> tuple[Any, list[str
 
 def _sft_data(settings: SftSettings) -> _Data:
     corpus = Corpus.open(settings.dataset_name, settings.task)
-    codec, known_tokens = codec_for(settings, corpus)
-    config = model_shape(settings, codec)
-    census, limit = tokenize_within_limit(settings, corpus, codec)
+    codec, known_tokens = settings.start.codec(corpus.task, corpus.texts())
+    config = settings.start.config(codec)
+    counts, limit = tokenize_within_limit(settings, corpus, codec)
     for split in corpus.card["splits"].keys() - {"train"}:
-        census.coverage.refuse_overlap(list(corpus.problems(split)), split)
-    assert census.heaviest
-    prompt = census.prompt_tokens / len(census.tokens)
-    sample = census.tokens[:: math.ceil(len(census.tokens) / _SAMPLE)]
-    lengths = Lengths(prompt, [max(1, n - prompt) for n in sample], corpus.form.in_blocks)
-    facts = {"longest_tokens": census.longest, "limit": limit, "dropped": census.too_long.total()}
+        counts.coverage.refuse_overlap(list(corpus.problems(split)), split)
+    assert counts.heaviest
+    prompt = counts.prompt_tokens / len(counts.tokens)
+    sample = counts.tokens[:: math.ceil(len(counts.tokens) / _SAMPLE)]
+    lengths = Lengths(prompt, [max(1, n - prompt) for n in sample], corpus.trace_format.tree_mode)
+    facts = {"longest_tokens": counts.longest, "limit": limit, "dropped": counts.too_long.total()}
     new_rows = len(codec.tokenizer) > known_tokens
-    return _Data(codec, config, len(census.tokens), lengths, census.heaviest, new_rows, facts)
+    return _Data(codec, config, len(counts.tokens), lengths, counts.heaviest, new_rows, facts)
 
 
 def _grpo_data(settings: GrpoSettings, gpus: int) -> _Data:
@@ -157,11 +160,11 @@ def _grpo_data(settings: GrpoSettings, gpus: int) -> _Data:
     prompts = [len(codec.prompt_ids(messages)) for messages in [*posed[:_SAMPLE], *wordiest]]
     longest = rollout_length(settings, max(prompts))
     budget = settings.trainer_value("max_completion_length")
-    traces = [solver_trace(task, problem, problems.form) for problem in training[:_SAMPLE]]
+    traces = [solver_trace(task, problem, problems.trace_format) for problem in training[:_SAMPLE]]
     solver = [len(ids) + 1 for ids in codec.encode_all(traces)]
     lengths = Lengths(fmean(prompts[:_SAMPLE]), rollout_sample(solver, budget, bool(problems.base)))
     heaviest = Encoded([0] * max(prompts), [([0] * (longest - max(prompts)), 0)])
-    facts = {"longest_tokens": longest, "limit": config.max_position_embeddings}
+    facts = {"longest_tokens": longest, "limit": context_of(config)}
     return _Data(codec, config, len(training), lengths, heaviest, False, facts)
 
 

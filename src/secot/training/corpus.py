@@ -14,7 +14,7 @@ from secot.errors import UserError
 from secot.files import Row, file_hash, read_rows, stable_hash
 from secot.models.codec import Codec, Ids
 from secot.progress import progress
-from secot.runs import read_run, read_versioned
+from secot.records.runs import read_run, read_versioned
 from secot.tasks import content_key, load_task, parse_problem, read_problems, recorded_task
 from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
@@ -35,7 +35,7 @@ class Corpus:
     folder: Path
     card: Row
     task: Task[Any]
-    form: TraceFormat
+    trace_format: TraceFormat
 
     @classmethod
     def open(cls, folder: Path, task: str | None) -> Self:
@@ -62,6 +62,10 @@ class Corpus:
                 yield Example(where, problem, row["prompt"], completion, decoys)
             except (KeyError, IndexError, TypeError):
                 raise UserError(f"{where}: expected prompt and completion messages") from None
+
+    def texts(self) -> Iterator[list[str]]:
+        for example in self.examples():
+            yield [*(message["content"] for message in example.prompt), example.completion]
 
     def problems(self, split: str) -> Iterator[Any]:
         if split in self.card["splits"]:
@@ -114,9 +118,9 @@ def some_blocks(row: Encoded, most: int, random: Random) -> Encoded:
     return Encoded(row.prompt, [root, *random.sample(between, most - 2), last])
 
 
-def encode(codec: Codec, examples: Sequence[Example], in_blocks: bool) -> Iterator[Encoded]:
+def encode(codec: Codec, examples: Sequence[Example], tree_mode: bool) -> Iterator[Encoded]:
     prompts = codec.encode_all([codec.prompt_text(example.prompt) for example in examples])
-    if not in_blocks:
+    if not tree_mode:
         completions = codec.encode_all([example.completion for example in examples])
         for prompt, ids in zip(prompts, completions, strict=True):
             yield Encoded(prompt, [((*ids, codec.terminator), 0)])
@@ -131,7 +135,7 @@ def _encode_blocks(codec: Codec, blocks: Sequence[Sequence[str]]) -> list[tuple[
 
 
 @dataclass
-class Census:
+class TokenCounts:
     """What tokenizing a corpus found."""
 
     coverage: Coverage
@@ -153,42 +157,42 @@ def tokenize(
     limit: int,
     file: IO[bytes] | None = None,
     max_blocks: int | None = None,
-) -> Census:
+) -> TokenCounts:
     """A row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
-    census, task = Census(Coverage(corpus.task)), corpus.task
+    counts, task = TokenCounts(Coverage(corpus.task)), corpus.task
     examples = corpus.examples()
     with progress("tokenize", corpus.card["splits"]["train"]["count"]) as bar:
         while batch := list(islice(examples, 256)):
             for example, row in zip(
-                batch, encode(codec, batch, corpus.form.in_blocks), strict=True
+                batch, encode(codec, batch, corpus.trace_format.tree_mode), strict=True
             ):
                 written = [len(ids) - given for ids, given in row.branches]
-                census.longest_reply = max(census.longest_reply, sum(written))
-                census.longest_block = max(census.longest_block, *written)
+                counts.longest_reply = max(counts.longest_reply, sum(written))
+                counts.longest_block = max(counts.longest_block, *written)
                 if max_blocks:
                     row = some_blocks(row, max_blocks, Random(stable_hash(row.prompt)))
                 decoys = _encode_blocks(codec, example.decoy_blocks)
                 row = Encoded(row.prompt, [*row.branches, *decoys])
-                census.longest = max(census.longest, row.length)
+                counts.longest = max(counts.longest, row.length)
                 if row.length > limit:
                     size = task.features(example.problem)
-                    census.too_long[", ".join(f"{a} {size[a]:g}" for a in task.axes)] += 1
-                    census.first_too_long = (
-                        census.first_too_long or f"{example.where} has {row.length:,} tokens"
+                    counts.too_long[", ".join(f"{a} {size[a]:g}" for a in task.axes)] += 1
+                    counts.first_too_long = (
+                        counts.first_too_long or f"{example.where} has {row.length:,} tokens"
                     )
                     continue
-                census.coverage.add(example.problem)
-                census.tokens.append(row.tokens)
-                census.prompt_tokens += len(row.prompt)
-                if not census.heaviest or row.tokens > census.heaviest.tokens:
-                    census.heaviest = row
+                counts.coverage.add(example.problem)
+                counts.tokens.append(row.tokens)
+                counts.prompt_tokens += len(row.prompt)
+                if not counts.heaviest or row.tokens > counts.heaviest.tokens:
+                    counts.heaviest = row
                 if file:
                     shape = [n for ids, given in row.branches for n in (len(ids), given)]
                     ids = [token for branch, _ in row.branches for token in branch]
                     flat = [len(row.prompt), len(row.branches), *shape, *row.prompt, *ids]
                     file.write(np.array([len(flat), *flat], np.int32).tobytes())
             bar.update(len(batch))
-    return census
+    return counts
 
 
 class TokenStore:

@@ -10,7 +10,7 @@ from secot.planning import speed
 from secot.planning.shape import GIB, Shape
 from secot.planning.speed import Card
 from secot.training.batches import Batches
-from secot.training.grpo import GrpoSettings
+from secot.training.grpo_settings import GrpoSettings
 from secot.training.settings import TrainingSettings
 
 Sharding = Literal["ddp", "zero2", "zero3", "fsdp2"]
@@ -34,7 +34,7 @@ class Lengths(NamedTuple):
     prompt: float
     """The mean."""
     replies: Sequence[float]
-    in_blocks: bool = False
+    tree_mode: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Workload:
         shape, card, lengths = self.shape, self.hardware.card, self.lengths
         rows = self.batches.rows / self.hardware.gpus
         forward = fmean(
-            speed.forward_flops(shape, lengths.prompt + reply, lengths.prompt * lengths.in_blocks)
+            speed.forward_flops(shape, lengths.prompt + reply, lengths.prompt * lengths.tree_mode)
             for reply in lengths.replies
         )
         passes = 3 + self.settings.trainer_value("gradient_checkpointing", True)

@@ -11,17 +11,18 @@ from typing import Any
 
 from secot.decoding.driver import drive
 from secot.decoding.resumable import resumably
+from secot.engines.base import Engine, Request
+from secot.engines.opening import open_engine
+from secot.engines.settings import EngineSettings
 from secot.files import Row, load_rows, stable_hash, write_rows
-from secot.models.attention import load_model
 from secot.models.codec import Codec
-from secot.models.engine import Engine, EngineSettings, Request, open_engine
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, fallback_steps, find_guidance, plan_row
 from secot.training import ranks
 from secot.training.corpus import Coverage
-from secot.training.grpo import GrpoSettings, Problems, rollout_length
+from secot.training.grpo_problems import Problems
+from secot.training.grpo_settings import GrpoSettings, rollout_length
 from secot.training.selection import record_coverage
-from secot.training.weights import repair_rows, save_start, whole_models
 
 _CHUNK = 64
 
@@ -32,7 +33,7 @@ def prepare(problems: Problems, config: Any) -> Row:
     codec = Codec.load(settings.model_name_or_path, settings.trust_remote_code)
     ranks.on_first_rank(lambda: _save_start(problems, codec))
     pairs = problems.training()
-    guides = [Guide(problems.task, problem, problems.form, codec) for problem, _ in pairs]
+    guides = [Guide(problems.task, problem, problems.trace_format, codec) for problem, _ in pairs]
     if settings.searches_for_hard_problems:
         ranks.on_every_rank(lambda: _search_share(settings, config, guides))
 
@@ -49,10 +50,8 @@ def prepare(problems: Problems, config: Any) -> Row:
 
 def _save_start(problems: Problems, codec: Codec) -> None:
     settings = problems.settings
-    with whole_models():
-        model = load_model(settings.model_name_or_path, "auto", settings.trust_remote_code)
-    repaired = [] if problems.base else repair_rows(model, codec, len(codec.tokenizer))
-    save_start(settings.work / "start", model, codec, repaired)
+    known_tokens = None if problems.base else len(codec.tokenizer)
+    settings.start.save(settings.start_folder, problems.task, codec, known_tokens)
 
 
 def _search_file(settings: GrpoSettings, rank: int) -> Path:
@@ -82,7 +81,7 @@ def _search_share(settings: GrpoSettings, config: Any, guides: Sequence[Guide]) 
     if config.use_vllm and "shard_launcher" not in options:
         options["shard_launcher"] = "env"  # A process can start only one vLLM cleanly.
     file = _search_file(settings, ranks.rank())
-    start = str(settings.work / "start")
+    start = str(settings.start_folder)
     with ranks.outside_the_job(), open_engine(start, EngineSettings.of(options)) as engine:
         resumably(engine, share, work, file, _CHUNK, settings.save_minutes, "hard problems")
 

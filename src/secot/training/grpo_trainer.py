@@ -16,22 +16,23 @@ from transformers import set_seed
 from trl import GRPOTrainer
 from trl.trainer import grpo_trainer as stock
 
+from secot.engines.base import Request
+from secot.engines.transformers_engine import TransformersEngine
+from secot.engines.vllm_engine import shut_down, vllm_defaults
 from secot.errors import UserError
 from secot.files import load_rows, read_json, stable_hash
-from secot.models.attention import load_model
+from secot.models.attention import load_model, whole_models
+from secot.models.checkpoints import vocabulary_size
 from secot.models.codec import Codec, Ids
-from secot.models.engine import Request
 from secot.models.packing import Continuation, Family, Packing
-from secot.models.transformers_engine import TransformersEngine
-from secot.models.vllm_engine import shut_down, vllm_defaults
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN
 from secot.training import ranks
-from secot.training.grpo import Problems
+from secot.training.grpo_problems import Problems
 from secot.training.resuming import ResumingTrainer
 from secot.training.saving import plain_name
 from secot.training.sharding import compute_dtype, gathered, settle, shard_if_asked
-from secot.training.weights import trainable_model, whole_models
+from secot.training.weights import trainable_model
 
 _SIGNAL = "had-signal"
 """A file that tells a resumed run that some group's rewards have differed."""
@@ -42,8 +43,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
 
     def __init__(self, problems: Problems, config: Any) -> None:
         self.settings, self.problems = problems.settings, problems
-        start = self.settings.work / "start"
-        self.codec = Codec.load(str(start), self.settings.trust_remote_code)
+        self.codec = Codec.load(str(self.settings.start_folder), self.settings.trust_remote_code)
         self.plans = load_rows(self.settings.work / PLAN)
         self.guide = lru_cache(maxsize=4096)(self._guide)
         self.had_signal = (self.settings.work / _SIGNAL).exists()
@@ -57,7 +57,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         # GPUs that each rank can see.
         with patch.object(stock, "create_model_from_path", self._reference_model):
             super().__init__(
-                model=trainable_model(start, self.settings),
+                model=trainable_model(self.settings),
                 reward_funcs=self.correct,
                 args=config,
                 train_dataset=Dataset.from_dict({"prompt": keys}),
@@ -73,7 +73,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def _guide(self, number: int) -> Guide:
         task = self.problems.task
         return Guide(
-            task, task.parse(self.plans[number]["problem"]), self.problems.form, self.codec
+            task, task.parse(self.plans[number]["problem"]), self.problems.trace_format, self.codec
         )
 
     def _guidance_steps(self, key: str) -> int:
@@ -147,7 +147,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     @cached_property
     def unsharded(self) -> Any:
         with whole_models():
-            model = trainable_model(self.settings.work / "start", self.settings)
+            model = trainable_model(self.settings)
         model.to(self.args.device)
         return model if self.args.bf16 or self.settings.keeps_frozen_narrow else model.float()
 
@@ -194,7 +194,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
             packing, places = _pack(ids, mask, logits_to_keep)
             with self.accelerator.autocast():
                 found = packing.logprobs(
-                    model, self.model.config.vocab_size, self.temperature, compute_entropy
+                    model, vocabulary_size(self.model.config), self.temperature, compute_entropy
                 )
             blank = found[0].new_zeros(len(ids) * logits_to_keep)
             results.append([v if v is None else blank.index_copy(0, places, v) for v in found])

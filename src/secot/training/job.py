@@ -22,7 +22,7 @@ from transformers import set_seed
 
 from secot.errors import Interrupted, UserError
 from secot.files import Row, read_json, write_json
-from secot.runs import Run, open_run, remove
+from secot.records.runs import Run, open_run, remove
 from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.saving import Saving, last_whole_checkpoint

@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from secot.progress import progress
-from secot.runs import remove
+from secot.records.runs import remove
 from secot.stopping import STOP_AT_STEP, stop_requested
 from secot.training import ranks
 from secot.training.settings import TrainingSettings

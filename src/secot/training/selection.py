@@ -16,10 +16,10 @@ from secot.errors import UserError
 from secot.evaluation.run import EvalSettings, evaluate
 from secot.evaluation.statistics import rate
 from secot.files import Row, load_rows, read_json, write_json, write_rows
-from secot.models.records import RECORD, TRAINING_KEYS, read_record, training_keys
-from secot.models.tiny import TINY
+from secot.models.checkpoints import RECORD
+from secot.models.provenance import TRAINING_KEYS, read_record, training_keys
 from secot.reach.plan import PLAN
-from secot.runs import FORMAT_VERSION, remove
+from secot.records.runs import FORMAT_VERSION, remove
 from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.corpus import Coverage
@@ -33,7 +33,7 @@ def record_coverage(
 ) -> Row:
     """Store the validation problems, and what this model and those before it were trained on."""
     base = settings.model_name_or_path
-    earlier = {} if base == TINY else read_record(base)
+    earlier = read_record(base) if settings.start.has_weights else {}
     if earlier:
         coverage.keys |= training_keys(base)
     for axis, (low, high) in earlier.get("training_range", {}).items():
@@ -114,7 +114,7 @@ class _Selection:
             out, snapshot = self.candidates / str(step), self.work / "snapshots" / f"{step}.pt"
             if (out / RECORD).exists():
                 continue
-            export(self.work / "start", snapshot, self.settings, dtype, out)
+            export(snapshot, self.settings, dtype, out)
             shutil.copyfile(self.work / TRAINING_KEYS, out / TRAINING_KEYS)
             write_json(out / RECORD, self._record_of(step))
             remove(snapshot)

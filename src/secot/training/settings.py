@@ -10,7 +10,8 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_vali
 from secot.errors import UserError, one_line
 from secot.files import Row
 from secot.models.devices import has_gpu
-from secot.runs import RunSettings
+from secot.models.start import Start
+from secot.records.runs import RunSettings
 from secot.settings import unknown_key
 from secot.training.batches import Batches, cut_rollouts, cut_rows
 from secot.training.ranks import world_size
@@ -59,7 +60,7 @@ class TrainingSettings(RunSettings):
     trust_remote_code: bool = False
     """Run the Python code that comes with a model."""
 
-    incidental = frozenset(
+    free_on_resume = frozenset(
         {
             *("model_name_or_path", "save_minutes", "roll_call_seconds", "save_steps"),
             *("logging_steps", "report_to", "disable_tqdm", "dataloader_num_workers"),
@@ -95,9 +96,9 @@ class TrainingSettings(RunSettings):
             raise ValueError(f"{key} cannot be set: {self.fixed[key]}")
         return self
 
-    def decisive(self, with_defaults: bool = True) -> Row:
+    def deciding_values(self, with_defaults: bool = True) -> Row:
         """If validation's engine fails, another can finish the run that is already trained."""
-        values = super().decisive(with_defaults)
+        values = super().deciding_values(with_defaults)
         chosen = values.pop("validation", {})
         chosen = {key: value for key, value in chosen.items() if key not in _ENGINE_KEYS}
         return values | ({"validation": chosen} if chosen or with_defaults else {})
@@ -212,6 +213,14 @@ class TrainingSettings(RunSettings):
     def work(self) -> Path:
         """What is needed only until the run is complete."""
         return self.output_dir / "work"
+
+    @property
+    def start(self) -> Start:
+        return Start(self.model_name_or_path, self.trust_remote_code)
+
+    @property
+    def start_folder(self) -> Path:
+        return self.work / "start"
 
 
 def _require_packages(config: Any) -> None:

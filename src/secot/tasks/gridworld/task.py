@@ -9,10 +9,9 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from secot.files import Row
-from secot.search.tree import Branch, Expansion
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Picture, Task, Verdict, user
-from secot.tasks.gridworld import decoys, wording
+from secot.tasks.gridworld import wording
 from secot.tasks.gridworld.generate import random_worlds
 from secot.tasks.gridworld.world import (
     MOVES,
@@ -37,6 +36,10 @@ class Options(Settings):
     extent: int = Field(default=20, le=60)
     """Worlds are shifted at random within 0 to extent - 1."""
     prompt: Literal["full", "compact"] = "full"
+    mazes: float = Field(default=0, ge=0, le=1)
+    """This share of training worlds are mazes, whose paths are as long as a larger grid's."""
+
+    # The rest change only training prompts: see `secot.scratch`.
     decoys: int = Field(default=0, ge=0)
     """Training prompts also list up to this many obstacles outside the grid."""
     lookalikes: float = Field(default=0, ge=0, le=1)
@@ -51,8 +54,6 @@ class Options(Settings):
     """Tree mode also trains on this many expansions of cells outside the grid."""
     decoys_from: int = Field(default=0, ge=0)
     """The first training row with decoys. A model learns to look cells up sooner without them."""
-    mazes: float = Field(default=0, ge=0, le=1)
-    """This share of training worlds are mazes, whose paths are as long as a larger grid's."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -133,73 +134,13 @@ class Gridworld(Task[World]):
             return user(wording.compact_prompt(problem, wording.boundary(problem), [problem.start]))
         return wording.full_prompt(problem)
 
-    def training_prompt(self, problem: World, row: int, random: Random) -> list[Message]:
-        options, extent = self.options, self.options.extent
-        if not (any(self._decoys().values()) or options.lookalikes) or row < options.decoys_from:
-            return self.prompt(problem)
-        crowded = decoys.with_obstacles(problem, options.decoys, options.lookalikes, extent, random)
-        if options.prompt == "full":
-            return self.prompt(crowded)
-        lines = decoys.lines(problem, options.decoy_lines, extent, random)
-        starts = decoys.starts(problem, options.decoy_starts, extent, random)
-        return user(wording.compact_prompt(crowded, lines, starts))
-
-    def decoy_branches(
-        self, problem: World, row: int, direction: Direction, random: Random
-    ) -> Sequence[Branch]:
-        most, sign = self.options.decoy_expansions, self.space(problem, direction).sign
-        if not most or row < self.options.decoys_from:
-            return []
-        return decoys.branches(problem, most, self.options.extent, sign, random)
-
-    def decoy_blocks(
-        self, problem: World, row: int, direction: Direction, random: Random
-    ) -> Sequence[Expansion]:
-        options = self.options
-        if not options.decoy_blocks or row < options.decoys_from:
-            return []
-        crowded = decoys.with_obstacles(
-            problem, options.decoys, options.lookalikes, options.extent, random
-        )
-        sign = self.space(problem, direction).sign
-        return decoys.expansions(crowded, options.decoy_blocks, options.extent, sign, random)
-
-    def _decoys(self) -> dict[str, int]:
-        return {
-            "obstacles": self.options.decoys,
-            "lines per axis": self.options.decoy_lines,
-            "starts": self.options.decoy_starts,
-            "expansions": self.options.decoy_expansions,
-        }
-
     def augmentations(self) -> list[str]:
-        declared = [
-            f"from row {self.options.decoys_from}, training prompts list up to {count} more "
-            f"{kind}, all outside the grid"
-            for kind, count in self._decoys().items()
-            if count
+        if not self.options.mazes:
+            return []
+        return [
+            f"{self.options.mazes:.0%} of training worlds are mazes of the three largest "
+            "training sides, with the start and the goal anywhere"
         ]
-        if self.options.lookalikes:
-            declared.append(
-                f"from row {self.options.decoys_from}, training prompts list as obstacles "
-                f"{self.options.lookalikes:.0%} of the cells outside the grid whose coordinates "
-                "end in the same digits as an open cell's"
-            )
-        if self.options.decoy_blocks:
-            declared.append(
-                f"from row {self.options.decoys_from}, training adds {self.options.decoy_blocks} "
-                "blocks that expand cells outside the grid, where only a listed obstacle or a "
-                "boundary line of the grid blocks a move"
-            )
-        if self.options.mazes:
-            declared.append(
-                f"{self.options.mazes:.0%} of training worlds are mazes of the three largest "
-                "training sides, with the start and the goal anywhere"
-            )
-        return declared
-
-    def vocabulary(self) -> dict[str, tuple[str, ...]]:
-        return wording.vocabulary(self.options.extent, self.options.prompt == "compact")
 
     def check(self, problem: World, answer: str) -> Verdict:
         moves = _moves_in(answer)

@@ -46,14 +46,3 @@ def compact_prompt(world: World, lines: dict[str, list[int]], starts: Sequence[C
             f" to{name_of(world.goal)}",
         ]
     )
-
-
-def vocabulary(extent: int, compact: bool) -> dict[str, tuple[str, ...]]:
-    """Each cell is one token, whose embedding is the sum of an x part and a y part."""
-    side = range(-1, extent + 1)
-    cells = {name_of((x, y)): (f"x={x}", f"y={y}") for x in side for y in side}
-    tokens: dict[str, tuple[str, ...]] = {name: ("cell", *parts) for name, parts in cells.items()}
-    if compact:
-        tokens |= {f" #{name}": ("blocked", *parts) for name, parts in cells.items()}
-        tokens |= {f" #({a}={n})": (f"{a} line", f"{a}={n}") for a in "xy" for n in side}
-    return tokens

@@ -12,8 +12,8 @@ from pydantic import Field
 from secot.files import Row
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, text_field, user
-from secot.tasks.prontoqa.generate import MAX_HOPS, kinds_for, random_problem
-from secot.tasks.prontoqa.logic import Theory, plural, sentences
+from secot.tasks.prontoqa.generate import MAX_HOPS, random_problem
+from secot.tasks.prontoqa.logic import Theory, sentences
 
 
 @dataclass(frozen=True)
@@ -116,20 +116,6 @@ class ProntoQA(Task[Problem]):
 
     def read_answer(self, actions: Sequence[str], direction: Direction) -> str:
         return actions[-1].removeprefix("The answer is ").rstrip(".")
-
-    def vocabulary(self) -> dict[str, tuple[str, ...]]:
-        """A kind is one token, whose forms share a part. `Every cat` is one, as `Cats` is."""
-        tokens: dict[str, tuple[str, ...]] = {}
-        for kind in kinds_for(self.options.train_hops):
-            subjects = {
-                "Every": f"Every {kind}",
-                "Each": f"Each {kind}",
-                "All": plural(kind).title(),
-            }
-            for lead, words in subjects.items():
-                tokens |= {words: ("stated", lead, kind), f" {words}": ("given", lead, kind)}
-            tokens |= {f" a {kind}": ("one", kind), f" {plural(kind)}": ("many", kind)}
-        return tokens
 
     def meaning(self, action: str) -> str:
         """`Every cat is a feline.` and `Cats are felines.` are one rule."""

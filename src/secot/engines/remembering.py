@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from secot.engines.base import Choice, Engine, Query, Request, Scores
 from secot.files import Journal, Row, stable_hash
-from secot.models.engine import Choice, Engine, Query, Request, Scores
 from secot.stopping import stop_if_requested, stop_requested
 
 Job = TypeVar("Job", Request, Query, Choice)

@@ -8,19 +8,20 @@ from pydantic import Field
 
 from secot.data.examples import as_turns, training_examples
 from secot.data.splits import check_count, split_problems
+from secot.engines.settings import EngineSettings
 from secot.errors import UserError
 from secot.evaluation.samples import Item
 from secot.files import Row, file_hash
+from secot.models.checkpoints import model_hash
 from secot.models.codec import Codec, Ids
-from secot.models.engine import EngineSettings
-from secot.models.records import model_hash, read_record
-from secot.runs import RunSettings
+from secot.models.provenance import read_record
+from secot.records.runs import RunSettings
 from secot.tasks import content_key, load_task, read_problems, recorded_task, source_hashes
 from secot.tasks.base import Message, Task
 from secot.traces.format import Trace, TraceFormat
 
 
-class SubjectSettings(RunSettings, EngineSettings):
+class SetupSettings(RunSettings, EngineSettings):
     model: str
     """A checkpoint's folder, or a Hub model."""
     out: Path
@@ -50,16 +51,18 @@ class SubjectSettings(RunSettings, EngineSettings):
     save_minutes: float = Field(default=5, ge=0)
     """While a chunk of problems is unfinished, save the model's answers this often."""
 
-    incidental = frozenset({"model", "problems", "save_minutes", *EngineSettings.speed_knobs})
+    free_on_resume = frozenset(
+        {"model", "problems", "save_minutes", *EngineSettings.speed_settings}
+    )
 
 
 @dataclass
-class Subject:
+class Setup:
     task_name: str
     task: Task[Any]
     record: Row
     """Empty unless secot trained the model on this task."""
-    form: TraceFormat
+    trace_format: TraceFormat
     items: list[Item]
     codec: Codec
     examples: list[Message]
@@ -67,7 +70,7 @@ class Subject:
     inputs: dict[str, str]
 
     @classmethod
-    def of(cls, settings: SubjectSettings, splits: list[str] | None, untrained_shots: int) -> Self:
+    def of(cls, settings: SetupSettings, splits: list[str] | None, untrained_shots: int) -> Self:
         """`splits` are the defaults; None stands for the test mix and the hardest split."""
         record = read_record(settings.model)
         if not record and not settings.task:
@@ -75,26 +78,26 @@ class Subject:
         name = recorded_task(record.get("task", ""), settings.task, settings.model)
         record = record if record.get("task", "").lower() == name.lower() else {}
         task = load_task(name, record.get("task_options", {}) | settings.task_options)
-        form = TraceFormat.of(record.get("format") or {"trace": "cot"})
-        if settings.trace and settings.trace != form.trace:
-            form = TraceFormat(trace=settings.trace)
-        form = form.resolve(task)
+        trace_format = TraceFormat.of(record.get("format") or {"trace": "cot"})
+        if settings.trace and settings.trace != trace_format.trace:
+            trace_format = TraceFormat(trace=settings.trace)
+        trace_format = trace_format.resolve(task)
         items = _items(settings, task, splits)
         shots = (0 if record else untrained_shots) if settings.shots is None else settings.shots
         keys = {content_key(task, item.problem) for item in items} if shots else ()
-        examples = as_turns(task, training_examples(task, shots, settings.seed, keys), form)
+        examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
         inputs = {"model": model_hash(settings.model), **source_hashes(task)}
         if settings.problems:
             inputs["problems"] = file_hash(settings.problems)
         codec = Codec.load(settings.model, settings.trust_remote_code)
-        return cls(name, task, record, form, items, codec, examples, shots, inputs)
+        return cls(name, task, record, trace_format, items, codec, examples, shots, inputs)
 
     def prompt_ids(self, problem: Any) -> Ids:
         return self.codec.prompt_ids([*self.examples, *self.task.prompt(problem)])
 
 
 def drawn_sizes(
-    settings: SubjectSettings, task: Task[Any], splits: list[str] | None
+    settings: SetupSettings, task: Task[Any], splits: list[str] | None
 ) -> dict[str, int]:
     """How many problems come from each of the task's own splits."""
     if settings.problems:
@@ -112,7 +115,7 @@ def drawn_sizes(
     return sizes
 
 
-def _items(settings: SubjectSettings, task: Task[Any], splits: list[str] | None) -> list[Item]:
+def _items(settings: SetupSettings, task: Task[Any], splits: list[str] | None) -> list[Item]:
     items = []
     if settings.problems:
         split = settings.problems.stem

@@ -21,12 +21,11 @@ from filelock import FileLock, Timeout
 from secot import __version__
 from secot.errors import UserError
 from secot.files import Row, read_json, write_json
-from secot.outputs import shelved, written_by
+from secot.records.outputs import shelved, written_by
 from secot.settings import Settings
+from secot.tasks import TASK_CODE
 
 FORMAT_VERSION = 1
-TASK_CODE = "code of the task"
-"""An input that 0.1.0 did not record."""
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "vllm", "deepspeed", "numpy")
 _REPLACEMENT, _CLEARED = ".replacement", ".cleared"
 _BOOKKEEPING = {".lock", "run.json", ".run.json.draft"}
@@ -36,11 +35,11 @@ class RunSettings(Settings):
     overwrite: bool = False
     """Replace an earlier secot run in the output folder, once the new one is complete."""
 
-    incidental: ClassVar[frozenset[str]] = frozenset()
+    free_on_resume: ClassVar[frozenset[str]] = frozenset()
     """Settings that may change between attempts: speed knobs, and paths whose content is hashed."""
 
-    def decisive(self, with_defaults: bool = True) -> Row:
-        passed_over = {"overwrite", "out", "output_dir", *self.incidental}
+    def deciding_values(self, with_defaults: bool = True) -> Row:
+        passed_over = {"overwrite", "out", "output_dir", *self.free_on_resume}
         return self.model_dump(mode="json", exclude=passed_over, exclude_defaults=not with_defaults)
 
 
@@ -249,7 +248,7 @@ def begin_run(folder: Path, command: str, settings: Settings, inputs: Row) -> Ru
 
 def _difference(earlier: Row, settings: RunSettings, inputs: Row) -> str | None:
     # Validating the stored settings fills in any that a later release has added.
-    then, now = type(settings).of(earlier["settings"]).decisive(), settings.decisive()
+    then, now = type(settings).of(earlier["settings"]).deciding_values(), settings.deciding_values()
     for key in then | now:
         if then.get(key) != now.get(key):
             return f"{key}={then.get(key)!r} (now {now.get(key)!r})"

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from secot.engines.base import Choice, Engine, Query, Request, Scores
 from secot.errors import UserError
-from secot.models.engine import Choice, Engine, Query, Request, Scores
 
 _TOKENS_AT_ONCE = 2048
 

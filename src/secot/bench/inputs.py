@@ -15,7 +15,7 @@ KNOWN = 80
 """Different worlds that the trained models learn by heart, to stand for models that are right."""
 
 
-class Workshop:
+class Inputs:
     def __init__(
         self, folder: Path, model: str | None, problems: Path | None, tokenizer: str | None
     ) -> None:
@@ -71,7 +71,7 @@ class Workshop:
         if self.model:
             return self.model
         from secot.models.codec import Codec
-        from secot.models.tiny import TinyShape, tiny_model
+        from secot.scratch.tiny import TinyShape, tiny_model
 
         out = self.fresh()
         tiny_model(TinyShape(), Codec(self.stand_in)).save_pretrained(out)

@@ -5,15 +5,16 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from secot.errors import UserError, one_line
-from secot.models.devices import has_gpu
-from secot.models.engine import Choice, EngineSettings, Query, Request, Scores
-from secot.models.vllm_protocol import (
+from secot.engines.base import Choice, Query, Request, Scores
+from secot.engines.settings import EngineSettings
+from secot.engines.vllm_protocol import (
     VllmLike,
     next_token_options,
     read_scores,
     sampling_options,
 )
+from secot.errors import UserError, one_line
+from secot.models.devices import has_gpu
 
 
 def vllm_defaults() -> dict[str, Any]:

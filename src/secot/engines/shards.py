@@ -15,18 +15,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from secot.engines.base import Choice, Engine, Query, Request, Scores
+from secot.engines.settings import EngineSettings
 from secot.errors import UserError
 from secot.models.devices import has_gpu
-from secot.models.engine import Choice, Engine, EngineSettings, Query, Request, Scores, open_engine
-
-_JOBS: dict[str, Any] = {"generate": Request, "score": Query, "choose": Choice}
 
 
 class ShardedEngine(Engine):
     def __init__(self, model: str, settings: EngineSettings) -> None:
-        own = set(EngineSettings.model_fields) - EngineSettings.speed_knobs
+        own = set(EngineSettings.model_fields) - EngineSettings.speed_settings
         launcher = shlex.split(settings.shard_launcher or "")
-        command = [*launcher, sys.executable, "-m", __name__, model]
+        command = [*launcher, sys.executable, "-m", "secot.engines.shard_worker", model]
         environments = [_step_memory()] * settings.shards if launcher else _local_devices(settings)
         self.workers = [
             subprocess.Popen(
@@ -135,27 +134,3 @@ def _local_devices(settings: EngineSettings) -> list[dict[str, str]]:
         {"CUDA_VISIBLE_DEVICES": ",".join(devices[shard * each : (shard + 1) * each])}
         for shard in range(settings.shards)
     ]
-
-
-def _serve(model: str, settings: str) -> None:
-    channel = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever the libraries print must stay out of the channel.
-
-    def send(result: Any, **more: str) -> None:
-        print(json.dumps({"secot": result, **more}), file=channel, flush=True)
-
-    send("started")
-    try:
-        with open_engine(model, EngineSettings.model_validate_json(settings)) as engine:
-            send([engine.name, engine.context])
-            for line in sys.stdin:
-                verb, rows = json.loads(line)
-                kind = _JOBS[verb]
-                jobs = [kind(*(tuple(v) if isinstance(v, list) else v for v in r)) for r in rows]
-                send(getattr(engine, verb)(jobs))
-    except UserError as error:
-        send(None, error=str(error))
-
-
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])

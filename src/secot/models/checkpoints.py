@@ -1,17 +1,15 @@
-"""What a checkpoint says about itself, in `secot.json`, and how a model is found and hashed."""
+"""How a model's files are found, in a folder or on the Hub, and how they are hashed."""
 
 import re
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from secot.errors import UserError, one_line
-from secot.files import Row, file_hash, stable_hash
-from secot.runs import read_run, read_versioned
+from secot.files import file_hash, stable_hash
+from secot.records.runs import read_run
 
 RECORD = "secot.json"
-TRAINING_KEYS = "training_keys.npy"
-_DECISIVE_FILES = ("*.safetensors", "*.bin", "*.jinja", "config.json", "tokenizer*.json", RECORD)
+_HASHED_FILES = ("*.safetensors", "*.bin", "*.jinja", "config.json", "tokenizer*.json", RECORD)
 
 
 def model_file(model: str, name: str) -> Path | None:
@@ -45,22 +43,18 @@ def config_file(model: str) -> Path:
     raise UserError(f"cannot find the model {model}: there is no config.json{hint}")
 
 
-def read_record(model: str) -> Row:
-    """Empty for a model that secot did not train."""
-    path = config_file(model).with_name(RECORD) if Path(model).is_dir() else None
-    path = path or model_file(model, RECORD)
-    return read_versioned(path) if path and path.is_file() else {}
-
-
-def training_keys(model: str) -> set[int]:
-    """The content keys of every problem that secot trained the model on."""
-    path = model_file(model, TRAINING_KEYS) if read_record(model) else None
-    return set(np.load(path).tolist()) if path else set()
-
-
 def model_hash(model: str) -> str:
     folder = config_file(model).parent
     if not Path(model).is_dir():
         return f"{model}@{folder.name}"  # The Hub's cache names a snapshot by its commit.
-    files = sorted(path for pattern in _DECISIVE_FILES for path in folder.glob(pattern))
+    files = sorted(path for pattern in _HASHED_FILES for path in folder.glob(pattern))
     return f"{stable_hash([(path.name, file_hash(path)) for path in files]):x}"
+
+
+def context_of(config: Any) -> int:
+    """The most tokens that a prompt and its reply may have together."""
+    return config.max_position_embeddings
+
+
+def vocabulary_size(config: Any) -> int:
+    return config.vocab_size

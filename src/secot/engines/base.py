@@ -1,18 +1,12 @@
 """What an engine does: it generates tokens and it scores them, on ids, in batches."""
 
-import importlib.util
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from pydantic import Field, model_validator
-
-from secot.errors import UserError, require
+from secot.errors import UserError
 from secot.models.codec import Ids
-from secot.models.devices import has_gpu
-from secot.settings import Settings
 
 
 class Request(NamedTuple):
@@ -99,64 +93,3 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free what the engine holds outside this process."""
-
-
-class EngineSettings(Settings):
-    engine: Literal["auto", "vllm", "server", "transformers"] = "auto"
-    """auto: the server if one is given, vLLM on a GPU where it is installed, else transformers."""
-    server: str | None = None
-    """An OpenAI-compatible server that serves the model, such as http://127.0.0.1:8000."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """auto: float32 on a CPU, and the checkpoint's own type on a GPU."""
-    vllm_args: dict[str, Any] = Field(default={})
-    """Arguments for vLLM's LLM, as in --vllm_args.tensor_parallel_size 2."""
-    shards: int = Field(default=1, ge=1, le=1024)
-    """Engines to run side by side, each in a process and on a GPU of its own."""
-    shard_launcher: str | None = None
-    """A command that starts each shard elsewhere, such as 'srun -N1 -n1 --gpus 1 --exact'."""
-    shard_start_seconds: float = Field(default=120, gt=0)
-    """How long to wait for each shard's process to start. Loading the model is not limited."""
-    trust_remote_code: bool = False
-    """Run the Python code that comes with a model."""
-
-    speed_knobs: ClassVar[frozenset[str]] = frozenset(
-        {"server", "shards", "shard_launcher", "shard_start_seconds"}
-    )
-
-    @model_validator(mode="after")
-    def _server_agrees(self) -> Self:
-        if self.engine != "auto" and (self.engine == "server") != bool(self.server):
-            raise ValueError("engine server and a server URL go together")
-        if self.server and (self.shards > 1 or self.shard_launcher):
-            raise ValueError("shards start engines of their own, so they cannot go with a server")
-        return self
-
-
-def vllm_suits() -> bool:
-    """Whether vLLM is the default here."""
-    return has_gpu() and importlib.util.find_spec("vllm") is not None
-
-
-@contextmanager
-def open_engine(model: str, settings: EngineSettings) -> Iterator[Engine]:
-    with closing(_start(model, settings)) as engine:
-        yield engine
-
-
-def _start(model: str, settings: EngineSettings) -> Engine:
-    if settings.server:
-        from secot.models.server_engine import ServerEngine
-
-        return ServerEngine(settings.server, model)
-    if settings.shards > 1 or settings.shard_launcher:
-        from secot.models.shards import ShardedEngine
-
-        return ShardedEngine(model, settings)
-    if settings.engine == "vllm" or (settings.engine == "auto" and vllm_suits()):
-        require("vllm", "vllm")
-        from secot.models.vllm_engine import VllmEngine
-
-        return VllmEngine(model, settings)
-    from secot.models.transformers_engine import TransformersEngine
-
-    return TransformersEngine.load(model, settings)

@@ -11,10 +11,10 @@ from typing import Any
 
 import httpx
 
+from secot.engines.base import Choice, Query, Request, Scores
+from secot.engines.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
 from secot.errors import UserError, one_line
 from secot.files import Row
-from secot.models.engine import Choice, Query, Request, Scores
-from secot.models.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
 
 _CONNECTIONS = 128
 _PAUSES = (1, 2, 4, 8, 16, 32)

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from secot.engines.base import Engine, Query, Request, Scores
+from secot.engines.settings import EngineSettings
 from secot.models.attention import Layout, load_model
 from secot.models.codec import Ids
 from secot.models.devices import has_gpu
-from secot.models.engine import Engine, EngineSettings, Query, Request, Scores
 from secot.models.packing import Continuation, Family, Packing
 
 T = TypeVar("T")
@@ -214,8 +215,8 @@ class TransformersEngine(Engine):
             )
             flat = [query for family in group for query in family]
             lengths = [len(query.continuation) for query in flat]
-            heats = torch.tensor(np.repeat([q.temperature for q in flat], lengths)).float()
-            results = (part.split(lengths) for part in self._logprobs(packing, heats))
+            temperatures = torch.tensor(np.repeat([q.temperature for q in flat], lengths)).float()
+            results = (part.split(lengths) for part in self._logprobs(packing, temperatures))
             for query, logprobs, best in zip(flat, *results, strict=True):
                 scores[query] = Scores(logprobs.tolist(), best.tolist())
         return [scores[query] for query in queries]
@@ -225,8 +226,10 @@ class TransformersEngine(Engine):
         head = self.model.get_output_embeddings()
         step = max(16, _LOGITS_AT_ONCE // self.model.config.vocab_size)
         logprobs, best = [], []
-        for places, heat in zip(packing.places.split(step), temperatures.split(step), strict=True):
-            logits = head(hidden[places]).float().div_(heat.to(self.device)[:, None])
+        for places, temperature in zip(
+            packing.places.split(step), temperatures.split(step), strict=True
+        ):
+            logits = head(hidden[places]).float().div_(temperature.to(self.device)[:, None])
             best.append(logits.max(-1).indices)
             logprobs.append(logits.log_softmax(-1).gather(1, packing.targets[0, places, None]))
         return torch.cat(logprobs)[:, 0].cpu(), torch.cat(best).cpu()

@@ -1,0 +1,1 @@
+"""What runs a model on tokens: the interface, each engine, and the function that opens one."""

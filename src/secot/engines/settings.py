@@ -1,0 +1,45 @@
+"""Which engine answers, and with what resources."""
+
+import importlib.util
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from secot.models.devices import has_gpu
+from secot.settings import Settings
+
+
+class EngineSettings(Settings):
+    engine: Literal["auto", "vllm", "server", "transformers"] = "auto"
+    """auto: the server if one is given, vLLM on a GPU where it is installed, else transformers."""
+    server: str | None = None
+    """An OpenAI-compatible server that serves the model, such as http://127.0.0.1:8000."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """auto: float32 on a CPU, and the checkpoint's own type on a GPU."""
+    vllm_args: dict[str, Any] = Field(default={})
+    """Arguments for vLLM's LLM, as in --vllm_args.tensor_parallel_size 2."""
+    shards: int = Field(default=1, ge=1, le=1024)
+    """Engines to run side by side, each in a process and on a GPU of its own."""
+    shard_launcher: str | None = None
+    """A command that starts each shard elsewhere, such as 'srun -N1 -n1 --gpus 1 --exact'."""
+    shard_start_seconds: float = Field(default=120, gt=0)
+    """How long to wait for each shard's process to start. Loading the model is not limited."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with a model."""
+
+    speed_settings: ClassVar[frozenset[str]] = frozenset(
+        {"server", "shards", "shard_launcher", "shard_start_seconds"}
+    )
+
+    @model_validator(mode="after")
+    def _server_agrees(self) -> Self:
+        if self.engine != "auto" and (self.engine == "server") != bool(self.server):
+            raise ValueError("engine server and a server URL go together")
+        if self.server and (self.shards > 1 or self.shard_launcher):
+            raise ValueError("shards start engines of their own, so they cannot go with a server")
+        return self
+
+
+def vllm_suits() -> bool:
+    """Whether vLLM is the default here."""
+    return has_gpu() and importlib.util.find_spec("vllm") is not None
