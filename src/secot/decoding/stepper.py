@@ -52,13 +52,13 @@ class Stepper:
         endings = "]" if self._two_lines else "]" + self._break
         self._stop = (*codec.ids_containing(*endings), *codec.stop_ids)
 
-    def written(self, path: Chain) -> str:
+    def written(self, path: Chain, ending: str = "") -> str:
         steps = write_steps(self.task, single_path("", path), self.trace_format) if path else []
-        return THINK + "\n".join(steps)
+        return self.codec.chat.reply(THINK + "\n".join(steps) + ending)
 
     def closed(self, path: Chain) -> str:
         """The path, with nothing left for the model to write but its conclusion."""
-        return self.written(path) + ("" if self._backtracks else END_THINK)
+        return self.written(path, "" if self._backtracks else END_THINK)
 
     def _lead(self, path: Chain) -> str:
         return self.written(path) + "\n" * bool(path) + f"Step {len(path) + 1}"
@@ -112,12 +112,14 @@ class Stepper:
         tokens = tuple(self.codec.encode_short(word)[0] for word in words)
         if len(set(tokens)) < len(words):
             raise UserError(f"this tokenizer begins {' and '.join(words)} with the same token")
+        # The word must come at once, also where the prompt would have the model think first.
+        lead = self.codec.encode(self.codec.chat.before_an_answer())
         statement = "\n".join(m["content"] for m in problem if m["role"] == "user")
         choices = []
         for path in paths:
             lines = (f"{b.action} {b.state}" if self._two_lines else b.action for b in path)
             text = "\n".join([statement, "", "Steps so far:", *lines, "", question])
-            choices.append(Choice(self.codec.prompt_ids(user(text)), tokens))
+            choices.append(Choice(self.codec.prompt_ids(user(text)) + lead, tokens))
         return [shares(logprobs) for logprobs in (yield choices)]
 
 

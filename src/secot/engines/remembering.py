@@ -5,11 +5,12 @@ where it was, however long its problems take to finish.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from secot.engines.base import Choice, Engine, Query, Request, Scores
+from secot.engines.batches import batches
 from secot.files import Journal, Row, stable_hash
 from secot.stopping import stop_if_requested, stop_requested
 
@@ -40,7 +41,8 @@ class RememberingEngine(Engine):
             if row := self.saved.get(stable_hash(job)):
                 answers[job] = row["answer"]
                 self.replayed_seconds += row.get("seconds", 0)
-        for batch in _batches([job for job in dict.fromkeys(jobs) if job not in answers]):
+        unanswered = [job for job in dict.fromkeys(jobs) if job not in answers]
+        for batch in batches(unanswered, _tokens_in, _TOKENS_AT_ONCE):
             began = self.engine.clock()
             fresh = dict(zip(batch, ask(batch), strict=True))
             seconds_each = (self.engine.clock() - began) / len(batch)
@@ -76,14 +78,5 @@ class RememberingEngine(Engine):
         return self._answers(choices, self.engine.choose)
 
 
-def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    batch: list[Job] = []
-    tokens = 0
-    for job in jobs:
-        if tokens >= _TOKENS_AT_ONCE:
-            yield batch
-            batch, tokens = [], 0
-        batch.append(job)
-        tokens += len(job[0]) + len(job[1]) + getattr(job, "max_tokens", 0)
-    if batch:
-        yield batch
+def _tokens_in(job: Request | Query | Choice) -> int:
+    return len(job[0]) + len(job[1]) + getattr(job, "max_tokens", 0)

@@ -3,6 +3,8 @@
 import gc
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from secot.engines.base import Choice, Query, Request, Scores
@@ -14,6 +16,8 @@ from secot.engines.vllm_protocol import (
     sampling_options,
 )
 from secot.errors import UserError, one_line
+from secot.models.checkpoints import adapter_base
+from secot.models.codec import Codec
 from secot.models.devices import has_gpu
 
 
@@ -45,6 +49,14 @@ def shut_down(llm: Any) -> None:
     llm.llm_engine.engine_core.shutdown()
 
 
+def _save_merged(adapter: str, settings: EngineSettings, dtype: str, folder: str) -> None:
+    """vLLM's own LoRA takes neither trained embeddings nor DoRA, so it gets a whole model."""
+    from secot.models.attention import load_model
+
+    load_model(adapter, dtype, settings.trust_remote_code).save_pretrained(folder)
+    Codec.load(adapter, settings.trust_remote_code).tokenizer.save_pretrained(folder)
+
+
 class VllmEngine(VllmLike):
     name = "vllm"
 
@@ -61,14 +73,19 @@ class VllmEngine(VllmLike):
             arguments["dtype"] = settings.dtype
         from vllm import LLM
 
-        try:
-            self.llm = LLM(
-                model,
-                trust_remote_code=settings.trust_remote_code,
-                **arguments | settings.vllm_args,
-            )
-        except (OSError, ValueError, TypeError) as error:
-            raise UserError(f"vLLM cannot load {model}: {one_line(error)}") from None
+        with ExitStack() as stack:
+            source = model
+            if adapter_base(model):
+                source = stack.enter_context(TemporaryDirectory(prefix="secot-merged-"))
+                _save_merged(model, settings, str(arguments.get("dtype", "auto")), source)
+            try:
+                self.llm = LLM(
+                    source,
+                    trust_remote_code=settings.trust_remote_code,
+                    **arguments | settings.vllm_args,
+                )
+            except (OSError, ValueError, TypeError) as error:
+                raise UserError(f"vLLM cannot load {model}: {one_line(error)}") from None
         self.context = self.llm.llm_engine.model_config.max_model_len
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
-"""Attention whose shape we choose, for stock transformers models.
+"""Loading a model, with attention whose shape we choose if its architecture allows that.
 
-A forward pass that is given `layout=...` hands each layer's queries, keys and values to that
-layout. Without one, the model attends as under `sdpa`.
+In such a model, a forward pass that is given `layout=...` hands each layer's queries, keys and
+values to that layout. Without one, it attends as under `sdpa`. Other models load as they are.
 """
 
 from abc import ABC, abstractmethod
@@ -24,7 +24,9 @@ from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
 from secot.errors import UserError, one_line
-from secot.models.checkpoints import config_file
+from secot.models.adapters import merged
+from secot.models.architectures import is_causal, packs
+from secot.models.checkpoints import adapter_base, config_file
 
 ATTENTION = "secot"
 
@@ -76,6 +78,8 @@ AttentionMaskInterface.register(ATTENTION, sdpa_mask)
 
 
 def model_config(model: str, trust_remote_code: bool = False) -> Any:
+    """An adapter has the config of its base model."""
+    model = adapter_base(model) or model
     config_file(model)
     try:
         return AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
@@ -84,16 +88,23 @@ def model_config(model: str, trust_remote_code: bool = False) -> Any:
 
 
 def supported_config(model: str, trust_remote_code: bool = False) -> Any:
-    """The config of a model that our attention can run. No weights are read."""
+    """The config of a causal language model. No weights are read."""
     config = model_config(model, trust_remote_code)
-    if (
-        set(getattr(config, "layer_types", None) or []) - {"full_attention"}
-        or getattr(config, "sliding_window", None)
-        or getattr(config, "attn_logit_softcapping", None)
-        or not hasattr(config, "max_position_embeddings")
-    ):
-        raise UserError(f"{model} has layers other than plain full attention; only vLLM can run it")
+    if not is_causal(config):
+        raise UserError(f"{model} is a {config.model_type} model, and not a causal language model")
     return config
+
+
+def attention_for(config: Any) -> str | None:
+    """The `attn_implementation` to load a model with. None is transformers' own choice."""
+    if packs(config):
+        return ATTENTION
+    # Under sdpa, transformers leaves out the cap on attention scores without a word.
+    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
+
+
+def is_packed(model: Any) -> bool:
+    return model.config._attn_implementation == ATTENTION
 
 
 def whole_models() -> AbstractContextManager[Any]:
@@ -102,8 +113,13 @@ def whole_models() -> AbstractContextManager[Any]:
 
 
 def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
-    """In the type that they are stored in, the weights are mapped from the file and not copied."""
-    supported_config(model, trust_remote_code)
+    """In the type that they are stored in, the weights are mapped from the file and not copied.
+
+    An adapter is merged into its base model.
+    """
+    if base := adapter_base(model):
+        return merged(load_model(base, dtype, trust_remote_code), model)
+    config = supported_config(model, trust_remote_code)
     logging.disable_progress_bar()
     # torch prefers cuDNN on an H100. It plans anew for each length, and ours seldom repeat.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -111,7 +127,7 @@ def load_model(model: str, dtype: Any, trust_remote_code: bool = False) -> Any:
         loaded, report = AutoModelForCausalLM.from_pretrained(
             model,
             dtype=dtype,
-            attn_implementation=ATTENTION,
+            attn_implementation=attention_for(config),
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )

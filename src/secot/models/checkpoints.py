@@ -5,11 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from secot.errors import UserError, one_line
-from secot.files import file_hash, stable_hash
+from secot.files import file_hash, read_json, stable_hash
 from secot.records.runs import read_run
 
 RECORD = "secot.json"
-_HASHED_FILES = ("*.safetensors", "*.bin", "*.jinja", "config.json", "tokenizer*.json", RECORD)
+START_EXTRAS = "secot_start.json"
+ADAPTER_CONFIG = "adapter_config.json"
+UNSTATED_CONTEXT = 131_072
+"""For a model whose config sets no limit, such as Mamba or BLOOM."""
+_CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions", "seq_length")
+_HASHED_FILES = (
+    *("*.safetensors", "*.bin", "*.jinja", "config.json", "tokenizer*.json"),
+    *(RECORD, ADAPTER_CONFIG),
+)
 
 
 def model_file(model: str, name: str) -> Path | None:
@@ -30,9 +38,38 @@ def model_file(model: str, name: str) -> Path | None:
     return Path(found) if found else None
 
 
+def adapter_base(model: str) -> str | None:
+    """The model that a LoRA adapter, as peft saves it, was trained on. None for a whole model."""
+    if not (path := model_file(model, ADAPTER_CONFIG)):
+        return None
+    adapter = read_json(path)
+    if not isinstance(adapter, dict) or adapter.get("peft_type") != "LORA":
+        raise UserError(f"{path} does not describe a LoRA adapter")
+    if any(path.parent.glob("model*.safetensors")):
+        raise UserError(f"{model} holds both an adapter and a whole model; keep one of them there")
+    base = adapter.get("base_model_name_or_path")
+    if not base or not isinstance(base, str):
+        raise UserError(f"{path} names no base_model_name_or_path")
+    if adapter.get("revision") and not Path(base).is_dir():
+        raise UserError(
+            f"{model} was trained on revision {adapter['revision']} of {base}; download that, and "
+            f"give its folder as base_model_name_or_path in {ADAPTER_CONFIG}"
+        )
+    try:
+        if model_file(base, ADAPTER_CONFIG):
+            raise UserError(f"{base} is itself an adapter")
+        config_file(base)
+    except UserError as error:
+        raise UserError(f"the base model in {path}: {error}") from None
+    return base
+
+
 def config_file(model: str) -> Path:
+    """The file that makes a folder a model, or an adapter."""
     if Path(model, "run.json").is_file():
         read_run(Path(model), "sft", "grpo")
+    if adapter_base(model) and (path := model_file(model, ADAPTER_CONFIG)):
+        return path
     if path := model_file(model, "config.json"):
         return path
     hint = (
@@ -44,6 +81,12 @@ def config_file(model: str) -> Path:
 
 
 def model_hash(model: str) -> str:
+    """An adapter's hash covers its base model too."""
+    base = adapter_base(model)
+    return f"{_own_hash(model)}+{_own_hash(base)}" if base else _own_hash(model)
+
+
+def _own_hash(model: str) -> str:
     folder = config_file(model).parent
     if not Path(model).is_dir():
         return f"{model}@{folder.name}"  # The Hub's cache names a snapshot by its commit.
@@ -53,8 +96,9 @@ def model_hash(model: str) -> str:
 
 def context_of(config: Any) -> int:
     """The most tokens that a prompt and its reply may have together."""
-    return config.max_position_embeddings
+    stated = (getattr(config.get_text_config(), key, None) for key in _CONTEXT_KEYS)
+    return next((limit for limit in stated if limit and limit > 0), UNSTATED_CONTEXT)
 
 
 def vocabulary_size(config: Any) -> int:
-    return config.vocab_size
+    return config.get_text_config().vocab_size

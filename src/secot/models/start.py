@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from secot.files import Row, read_json, write_json
-from secot.models.checkpoints import config_file, model_hash
+from secot.models.checkpoints import START_EXTRAS, config_file, model_hash
 from secot.models.codec import Codec
 from secot.tasks.base import Task
 
 if TYPE_CHECKING:
     from secot.models.packing import Family
 
-EXTRAS = "secot_start.json"
+EXTRAS = START_EXTRAS
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple, Self
 
+from secot.models.architectures import cache_entries
+from secot.models.checkpoints import context_of
+
 GIB = 2**30
 
 
@@ -30,16 +33,13 @@ class Shape(NamedTuple):
         tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
         matrices = [p for p in model.parameters() if p.ndim == 2 and p not in tables]
         text = config.get_text_config()
-        heads = getattr(text, "num_attention_heads", 1)
-        head_size = getattr(text, "head_dim", None) or text.hidden_size // heads
-        key_heads = getattr(text, "num_key_value_heads", None) or heads
         return cls(
             parameters=model.num_parameters(),
             table_parameters=sum(table.numel() for table in tables),
             matrix_sides=sum(sum(matrix.shape) for matrix in matrices),
             layers=text.num_hidden_layers,
             width=text.hidden_size,
-            cache_bytes=4 * text.num_hidden_layers * key_heads * head_size,
-            context=getattr(text, "max_position_embeddings", 2**31),
+            cache_bytes=2 * cache_entries(config),
+            context=context_of(config),
             stored_bytes=stored_bytes,
         )

@@ -64,7 +64,10 @@ class Guide:
         return ["\n".join(steps[a:b]) for a, b in pairwise([0, *ends])]
 
     def text(self, count: int) -> str:
-        return THINK + "\n".join(self.steps[:count]) if count else ""
+        return self.as_reply(self.steps[:count])
+
+    def as_reply(self, steps: Sequence[str]) -> str:
+        return self.codec.chat.reply(THINK + "\n".join(steps)) if steps else ""
 
     @cached_property
     def prompt(self) -> Ids:

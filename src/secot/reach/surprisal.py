@@ -19,14 +19,13 @@ from secot.models.codec import Ids
 from secot.reach.guidance import Guide
 from secot.search.breadth_first import single_path
 from secot.search.tree import Branch, Expansion, SearchTree
-from secot.traces.format import THINK
 
 _OTHER_DIGITS = str.maketrans("123456789", "234567891")
 MAX_POLICY_STATES = 2000
 
 
 def _ids(guide: Guide, steps: Sequence[str]) -> Ids:
-    return guide.codec.encode(THINK + "\n".join(steps))
+    return guide.codec.encode(guide.as_reply(steps))
 
 
 def surprisal(guide: Guide, temperature: float) -> Search[Row]:

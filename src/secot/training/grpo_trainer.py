@@ -1,4 +1,4 @@
-"""TRL's GRPOTrainer, on our prompts, our reward and our packed rows.
+"""TRL's GRPOTrainer, on our prompts, our reward and our batches.
 
 It also loads the reference model as we load the policy, seeds the rollouts, and saves a batch of
 rollouts that later steps still need.
@@ -22,9 +22,10 @@ from secot.engines.vllm_engine import shut_down, vllm_defaults
 from secot.errors import UserError
 from secot.files import load_rows, read_json, stable_hash
 from secot.models.attention import load_model, whole_models
+from secot.models.batching import StockBatch, batch_of
 from secot.models.checkpoints import vocabulary_size
 from secot.models.codec import Codec, Ids
-from secot.models.packing import Continuation, Family, Packing
+from secot.models.packing import Continuation, Family
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN
 from secot.training import ranks
@@ -44,6 +45,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def __init__(self, problems: Problems, config: Any) -> None:
         self.settings, self.problems = problems.settings, problems
         self.codec = Codec.load(str(self.settings.start_folder), self.settings.trust_remote_code)
+        self.codec.chat.whole_traces = bool(problems.base.get("format"))
         self.plans = load_rows(self.settings.work / PLAN)
         self.guide = lru_cache(maxsize=4096)(self._guide)
         self.had_signal = (self.settings.work / _SIGNAL).exists()
@@ -185,22 +187,28 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         logits_to_keep: int,
         batch_size: int | None = None,
         compute_entropy: bool = False,
+        compute_aux_loss: bool = False,
         **_: Any,
-    ) -> tuple[Any, Any, None]:
-        """The stock values, with no padding and one pass over the prompt of each group."""
+    ) -> tuple[Any, Any, Any]:
+        """The values that each row has alone. TRL pads on the left, which changes some models'."""
         results = []
+        aux_losses: list[Any] = []
         size = batch_size or len(input_ids)
         for ids, mask in zip(input_ids.split(size), attention_mask.bool().split(size), strict=True):
-            packing, places = _pack(ids, mask, logits_to_keep)
+            families, places = _families(ids, mask, logits_to_keep)
+            batch = batch_of(families, self.model, ids.device)
             with self.accelerator.autocast():
-                found = packing.logprobs(
+                found = batch.logprobs(
                     model, vocabulary_size(self.model.config), self.temperature, compute_entropy
                 )
+            if compute_aux_loss and isinstance(batch, StockBatch):
+                aux_losses.append(batch.aux_loss)
             blank = found[0].new_zeros(len(ids) * logits_to_keep)
             results.append([v if v is None else blank.index_copy(0, places, v) for v in found])
         logprobs, entropies = zip(*results, strict=True)
         entropy = torch.cat(entropies).view(-1, logits_to_keep) if compute_entropy else None
-        return torch.cat(logprobs).view(-1, logits_to_keep), entropy, None
+        aux_loss = torch.stack(aux_losses).mean() if compute_aux_loss else None
+        return torch.cat(logprobs).view(-1, logits_to_keep), entropy, aux_loss
 
     def _rollouts_file(self, checkpoint: str | Path) -> Path:
         return Path(checkpoint, f"rollouts-{self.accelerator.process_index}.pt")
@@ -221,7 +229,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
             shut_down(self.vllm_generation.llm)
 
 
-def _pack(ids: Any, mask: Any, width: int) -> tuple[Packing, Any]:
+def _families(ids: Any, mask: Any, width: int) -> tuple[list[Family], Any]:
     """The rows as families, and where each target goes in the flattened [rows, width] result."""
     groups: dict[Ids, list[tuple[int, Any]]] = defaultdict(list)
     for number, (row, real) in enumerate(zip(ids.cpu().numpy(), mask.cpu().numpy(), strict=True)):
@@ -232,7 +240,7 @@ def _pack(ids: Any, mask: Any, width: int) -> tuple[Packing, Any]:
         )
     families = [Family(p, [Continuation(c) for _, c in members]) for p, members in groups.items()]
     places = [n * width + torch.arange(len(c)) for members in groups.values() for n, c in members]
-    return Packing(families, ids.device), torch.cat(places).to(ids.device)
+    return families, torch.cat(places).to(ids.device)
 
 
 def build(problems: Problems, config: Any) -> GuidedGrpoTrainer:

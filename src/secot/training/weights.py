@@ -9,6 +9,7 @@ from secot.errors import UserError, one_line
 from secot.models.attention import whole_models
 from secot.models.codec import Codec
 from secot.models.embeddings import tables_of
+from secot.models.old_readers import add_old_rope_keys
 from secot.training.settings import TrainingSettings
 
 
@@ -16,7 +17,17 @@ def trainable_model(settings: TrainingSettings) -> Any:
     """Its base weights are still in the file's type: see `sharding.settle`."""
     dtype = "bfloat16" if settings.keeps_frozen_narrow else "auto"
     model, new_rows = settings.start.load(settings.start_folder, dtype)
-    return with_adapters(model, settings, new_rows) if settings.use_peft else model
+    return with_adapters(model, settings, new_rows) if settings.use_peft else text_only(model)
+
+
+def text_only(model: Any) -> Any:
+    """Freeze the parts for pictures and sound. DDP would wait for their gradients in vain."""
+    if model.config.get_text_config() is not model.config:
+        parts = (model.get_decoder(), model.get_output_embeddings())
+        in_use = {parameter for part in parts for parameter in part.parameters()}
+        for parameter in set(model.parameters()) - in_use:
+            parameter.requires_grad_(False)
+    return model
 
 
 def with_adapters(model: Any, settings: TrainingSettings, new_rows: bool) -> Any:
@@ -39,6 +50,7 @@ def with_adapters(model: Any, settings: TrainingSettings, new_rows: bool) -> Any
         model = get_peft_model(model, config)
     except ValueError as error:
         raise UserError(f"lora_target_modules: {one_line(error)}") from None
+    text_only(model.get_base_model())
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
@@ -62,6 +74,7 @@ def export(snapshot: Path, settings: TrainingSettings, dtype: str, out: Path) ->
     settings.start.unwrap(model)
     model.config.update({"use_cache": True, "pad_token_id": None})
     model.to(getattr(torch, dtype)).save_pretrained(out)
+    add_old_rope_keys(out)
     Codec.load(str(settings.start_folder), settings.trust_remote_code).tokenizer.save_pretrained(
         out
     )
