@@ -29,8 +29,7 @@ def _old_keys(rope: Row, model_type: str) -> Row:
     if "rope_theta" not in rope:  # The others with settings for each kind of layer came with 5.
         return {}
     keys = {name: rope[name] for name in _NEOX_NAMES if name in rope}
-    if rope.get("rope_type", "default") != "default":
-        keys["rope_scaling"] = rope
+    keys["rope_scaling"] = None if rope.get("rope_type", "default") == "default" else rope
     if model_type.startswith("gpt_neox"):
         keys |= {old: rope[name] for name, old in _NEOX_NAMES.items() if name in rope}
     return keys
