@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SUMS, gsm8k_source, public, refused, rows, save
+from support import ROOT, SUMS, gsm8k_source, public, refused, rows, run, save
 
 from secot.evaluation.samples import Item, graded_row
 from secot.tasks import grade, load_task, read_problems
-from secot.tasks.gsm8k import read_number
+from secot.tasks.reading.numbers import read_number
 from secot.traces.format import TraceFormat
 from secot.traces.writer import gold_completion
 
@@ -24,9 +24,9 @@ COT = TraceFormat(trace="cot").resolve(TASK)
         ("<answer>1001</answer>", "wrong value"),
         ("<answer>-1000</answer>", "wrong value"),
         ("<answer>1000 or 999</answer>", "unparsable"),
-        ("<answer>1000 million</answer>", "unparsable"),
+        ("<answer>1000 million</answer>", "wrong value"),
         ("<answer>10*100</answer>", "unparsable"),
-        ("It is 1000.", "unparsable"),
+        ("It is 1000.", None),
         pytest.param(f"<answer>{'9' * 10**5}</answer>", "unparsable", id="huge"),
     ],
 )
@@ -82,3 +82,28 @@ def test_a_malformed_problem_is_named(tmp_path):
     refused(
         "row 2: .*####", "data", task="gsm8k", trace="cot", problems=problems, out=tmp_path / "out"
     )
+
+
+def test_working_in_a_column_of_its_own_gives_the_steps(tmp_path):
+    problems = ROOT / "tests/cases/gsm8k-solution-column.jsonl"
+    out = run("data", task="gsm8k", trace="cot", problems=problems, out=tmp_path)
+    [row] = rows(out / "train.jsonl")
+    assert row["problem"]["answer"] == rows(problems)[0]["solution"]
+    assert "Step 2\nThat leaves 24 - 5 = 19." in row["completion"][0]["content"]
+    with pytest.raises(ValueError, match="the solution ends in '19', not in '20'"):
+        TASK.parse(rows(problems)[0] | {"answer": 20})
+
+
+def test_an_answer_saved_as_a_float_is_exact_and_has_no_working(tmp_path):
+    problems = ROOT / "tests/cases/gsm8k-float-answer.jsonl"
+    out = run("data", task="gsm8k", trace="direct", problems=problems, out=tmp_path)
+    [row] = rows(out / "train.jsonl")
+    assert row["completion"][0]["content"] == "<answer>\n24000006\n</answer>"
+    assert not TASK.has_working(TASK.parse(row["problem"]))
+    assert TASK.has_working(TASK.parse(SUMS[0]))
+
+
+@pytest.mark.parametrize("answer", [float("nan"), True, "3 + 4 = 7", "She has 7", "#### 7 or 8"])
+def test_a_label_is_never_guessed_at(answer):
+    with pytest.raises(ValueError, match="answer must"):
+        TASK.parse({"question": "?", "answer": answer})

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import document, public, refused, save
+from support import ROOT, document, public, refused, rows, run, save
 
 from secot.data.splits import split_problems
 from secot.scratch.tiny import TinyShape, tiny_codec
@@ -11,6 +11,7 @@ from secot.scratch.vocabularies import vocabulary_of
 from secot.tasks import load_task, read_problems
 from secot.tasks.prontoqa.generate import random_problem
 from secot.tasks.prontoqa.logic import sentences
+from secot.traces.parser import plain_steps
 
 TASK = load_task("prontoqa")
 CAT = {
@@ -77,6 +78,10 @@ def test_a_right_label_with_a_wrong_proof_does_not_score_as_a_proof():
         ({"answer": "True"}, "the rules prove False"),
         ({"query": "True or false: Sam is red."}, "neither true nor false"),
         ({"question": "Sam likes cats."}, "cannot read the sentence"),
+        ({"question": "Each cat is red or cold."}, "cannot read the sentence 'Each cat is red or"),
+        ({"question": "Some cats are cold."}, "cannot read the sentence 'Some cats"),
+        ({"question": "Cats are not red and cold."}, "cannot read the sentence 'Cats are not"),
+        ({"query": "True or false: Sam is cold and red."}, "cannot read the query"),
     ],
 )
 def test_a_malformed_problem_is_named(tmp_path, change, cause):
@@ -90,3 +95,39 @@ def test_a_tiny_model_reads_each_mention_of_a_kind_as_one_token():
     words = [codec.decode([token]) for token in codec.encode(problem.question)]
     assert "".join(words) == problem.question
     assert sum(word in vocabulary_of(TASK) for word in words) == problem.question.count("pus")
+
+
+def test_a_proof_without_markers_scores_as_a_proof():
+    def proves(reply):
+        actions = [line.action for step in plain_steps(reply) for line in step.lines]
+        return TASK.other_scores(TASK.parse(CAT), TASK.find_answer(reply), actions)["proof"]
+
+    replies = [row["completion"] for row in rows(ROOT / "tests/cases/prontoqa-plain-proofs.jsonl")]
+    replies.append(
+        "Let's reason:\n1. Since Sam is a cat and all cats are felines, **Sam is a feline**.\n"
+        "2. Every feline is not cold, so Sam is not cold.\n\nThe statement is false."
+    )
+    assert [proves(reply) for reply in replies] == [True] * 3
+    assert not any(proves(reply.replace("are felines", "are dogs")) for reply in replies)
+    assert not proves("Sam is not cold.\n<answer>false</answer>")
+
+
+def test_a_conjunction_is_two_rules(tmp_path):
+    problems = ROOT / "tests/cases/prontoqa-conjunction.jsonl"
+    out = run("data", task="prontoqa", trace="cot", problems=problems, out=tmp_path)
+    [row] = rows(out / "train.jsonl")
+    assert "Every wumpus is a tumpus." in row["completion"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("Cats are felines", "All cats are felines"),
+        ("Cats are felines", "A cat is a feline"),
+        ("Every feline is not cold", "No feline is cold"),
+        ("Every feline is not cold", "No felines are cold"),
+    ],
+)
+def test_other_wordings_are_the_same_theory(usual, other):
+    reworded = TASK.parse(CAT | {"question": CAT["question"].replace(usual, other)})
+    assert TASK.content(reworded) == TASK.content(TASK.parse(CAT))

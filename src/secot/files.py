@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from secot.errors import UserError
+from secot.tables import hub_path, local_file, parquet_rows, split_rows
 
 Row = dict[str, Any]
 
@@ -19,7 +20,7 @@ MAX_ROW_CHARS = 16_000_000
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with local_file(path).open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
@@ -35,7 +36,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> Row:
     return row
 
 
-def _parse_json(text: str, where: str) -> Any:
+def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except RecursionError:
@@ -46,11 +47,11 @@ def _parse_json(text: str, where: str) -> Any:
 
 def read_json(path: Path) -> Any:
     with open_text(path) as file:
-        return _parse_json(file.read(), str(path))
+        return parse_json(file.read(), str(path))
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """Each object of a JSONL file, or of a `.json` list, with its place for error messages."""
+    """Each row of JSONL, a JSON list, Parquet or a Hub data set, with its place for messages."""
     for where, row in _read_values(path):
         if not isinstance(row, dict):
             raise UserError(f"{where}: expected a JSON object, found {type(row).__name__}")
@@ -58,18 +59,42 @@ def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
 
 
 def _read_values(path: Path) -> Iterator[tuple[str, Any]]:
-    if path.suffix.lower() == ".json":
-        document = read_json(path)
-        for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-            yield f"{path}, row {number}", row
-        return
-    with open_text(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
-            where = f"{path}, row {number}"
-            if len(line) > MAX_ROW_CHARS:
-                raise UserError(f"{where}: a row may have at most {MAX_ROW_CHARS:,} characters")
-            if line.strip():
-                yield where, _parse_json(line, where)
+    place = hub_path(path)
+    if place and not place.is_file:
+        yield from _numbered(path, split_rows(place))
+    elif path.suffix.lower() == ".parquet":
+        yield from _numbered(path, parquet_rows(path))
+    else:
+        with open_text(path) as file:
+            yield from _json_values(path, file)
+
+
+def _numbered(path: Path, values: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"{path}, row {number}", value) for number, value in enumerate(values, 1))
+
+
+def _json_values(path: Path, file: IO[str]) -> Iterator[tuple[str, Any]]:
+    """One JSON document, or a value to a line. People save either under either suffix."""
+    is_first = True
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):
+        if not line.strip():
+            continue
+        if is_first and _opens_document(path, line):
+            document = parse_json("\n" * (number - 1) + line + file.read(), str(path))
+            yield from _numbered(path, document if isinstance(document, list) else [document])
+            return
+        is_first, where = False, f"{path}, row {number}"
+        if len(line) > MAX_ROW_CHARS:
+            raise UserError(f"{where}: a row may have at most {MAX_ROW_CHARS:,} characters")
+        yield where, parse_json(line, where)
+
+
+def _opens_document(path: Path, first_line: str) -> bool:
+    line = first_line.strip()
+    if line.startswith("[") or line == "{":
+        return True
+    is_whole_row = line.endswith("}") and len(first_line) <= MAX_ROW_CHARS
+    return path.suffix.lower() == ".json" and not is_whole_row
 
 
 def load_rows(path: Path) -> list[Row]:
@@ -127,6 +152,14 @@ def free_disk(folder: Path) -> tuple[Path, int]:
 
 
 def file_hash(path: Path) -> str:
+    """Of a file's bytes, or of the rows of a Hub data set's split."""
+    place = hub_path(path)
+    if place and not place.is_file:
+        digest = hashlib.sha256()
+        for row in split_rows(place):
+            digest.update(json.dumps(row, sort_keys=True, default=str).encode())
+        return digest.hexdigest()
+    path = local_file(path)
     with open_text(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -120,7 +120,7 @@ class Bootstrapper:
         )
         paths = [(*path, branch) for branch in children.values()]
         judged = self.stepper.judge(messages, paths, _QUESTION, ("Yes", "No"))
-        if self.task.reward == "confidence":
+        if self.task.branch_ranking == "confidence":
             shares = [
                 (counts[key] + (child == target)) / self.settings.branches
                 for key, child in zip(children, paths, strict=True)

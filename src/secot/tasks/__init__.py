@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from secot.errors import UserError, one_line
-from secot.files import Row, file_hash, stable_hash
+from secot.files import Row, file_hash, parse_json, stable_hash
 from secot.tasks.base import MAX_ANSWER_CHARS, UNPARSABLE, Task, Verdict, user
 
 __all__ = ["Task", "Verdict", "grade", "load_task", "read_problems", "user"]
@@ -46,6 +46,8 @@ def recorded_task(recorded: str, named: str | None, source: object) -> str:
 
 
 def parse_problem(task: Task[Any], row: Any, where: str) -> Any:
+    if isinstance(row, str) and row.lstrip().startswith("{"):
+        row = parse_json(row, where)  # Tables often keep a nested column as JSON.
     if not isinstance(row, dict):
         raise UserError(f"{where}: a problem must be a JSON object")
     try:
@@ -76,7 +78,7 @@ def grade(task: Task[Any], problem: Any, completion: str, cut_off: bool = False)
         return Verdict("cut off", "the token budget ran out before the model stopped")
     answer = task.find_answer(completion)
     if answer is None:
-        return Verdict(UNPARSABLE, "there is no <answer> block")
+        return Verdict(UNPARSABLE, "the reply gives no final answer")
     if len(answer) > MAX_ANSWER_CHARS:
         return Verdict(UNPARSABLE, f"the answer is over {MAX_ANSWER_CHARS:,} characters")
     return task.check(problem, answer)
@@ -84,9 +86,7 @@ def grade(task: Task[Any], problem: Any, completion: str, cut_off: bool = False)
 
 def source_hashes(task: Task[Any]) -> dict[str, str]:
     """Hashes of the files that a task's `source` option names, for `run.json`."""
-    source = Path(getattr(task.options, "source", None) or "\0")
-    files = sorted(source.glob("*.jsonl")) if source.is_dir() else [source]
-    hashes = {f"source {path.name}": file_hash(path) for path in files if path.is_file()}
+    hashes = {f"source {path.name}": file_hash(path) for path in task.source_files()}
     return hashes | code_hash(task)
 
 

@@ -12,6 +12,8 @@ from secot.files import Row, read_rows
 from secot.search.breadth_first import breadth_first
 from secot.search.tree import Branch, Space
 from secot.settings import Settings
+from secot.tables import hub_path
+from secot.tasks.reading.final import AnswerForm, final_answer
 
 P = TypeVar("P")
 Message = dict[str, str]
@@ -26,12 +28,21 @@ MAX_ANSWER_CHARS = 1_000_000
 
 
 class Verdict(NamedTuple):
+    """`Verdict()` is a correct answer, and `Verdict("why")` a wrong one, which is falsy."""
+
     failure: str | None = None
     """Why the answer is not correct, in a few fixed words; None if it is."""
     detail: str = ""
     step: int | None = None
     """Where the answer first goes wrong, counted from 1, and the state that it is then in."""
     state: str | None = None
+
+    @property
+    def correct(self) -> bool:
+        return self.failure is None
+
+    def __bool__(self) -> bool:
+        return self.correct
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,10 @@ class Task(ABC, Generic[P]):
     search_width: ClassVar[int | None] = None
     """A cap on branches and frontier, where the whole search is too long to write."""
 
-    reward: ClassVar[Literal["likelihood", "confidence"]] = "likelihood"
+    answer_form: ClassVar[AnswerForm | None] = None
+    """How to know an answer outside an `<answer>` block. Without it, only a block counts."""
+
+    branch_ranking: ClassVar[Literal["likelihood", "confidence"]] = "likelihood"
     """What RAP combines with a step's usefulness, when it orders proposed branches."""
     reversible: ClassVar[bool] = False
     """Whether every move can be undone, so that a policy has a spectral gap."""
@@ -82,6 +96,12 @@ class Task(ABC, Generic[P]):
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
         """The rows of a file of problems, each with its place."""
         return read_rows(path)
+
+    def source_files(self) -> list[Path]:
+        """What the `source` option names. A run records their hashes."""
+        source = Path(getattr(self.options, "source", None) or "\0")
+        files = sorted(source.glob("*.jsonl")) if source.is_dir() else [source]
+        return [path for path in files if path.is_file() or hub_path(path)]
 
     def content(self, problem: P) -> object:
         """A JSON value that is equal for problems that must not stand in two splits."""
@@ -129,10 +149,8 @@ class Task(ABC, Generic[P]):
         """Replay an answer against the problem. Never execute it."""
 
     def find_answer(self, completion: str) -> str | None:
-        """What stands in the last whole `<answer>` block."""
-        before, closed, _ = completion.rpartition("</answer>")
-        _, opened, answer = before.rpartition("<answer>")
-        return answer.partition("</answer>")[0].strip() if opened and closed else None
+        """The text that a reply gives as its final answer: see `secot.tasks.reading.final`."""
+        return final_answer(completion, self.answer_form)
 
     def other_scores(self, problem: P, answer: str, actions: Sequence[str]) -> dict[str, bool]:
         """Metrics besides `correct`, from the answer and the actions that the trace lists."""
@@ -157,6 +175,10 @@ class Task(ABC, Generic[P]):
         if tree is None:
             raise UserError("the problem has no solution")
         return tree.path
+
+    def has_working(self, problem: P) -> bool:
+        """Whether `gold` has steps to teach. A file of problems may give only their answers."""
+        return True
 
     def read_answer(self, actions: Sequence[str], direction: Direction) -> str:
         """The answer that a path spells. It is not given the problem, so it cannot mend a path."""

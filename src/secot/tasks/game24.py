@@ -21,6 +21,7 @@ from secot.search.tree import Branch, Status
 from secot.settings import Settings
 from secot.tasks.arithmetic import OPERATIONS, evaluate
 from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, user
+from secot.tasks.reading.expressions import EXPRESSION, read_expression
 
 Puzzle = tuple[int, ...]
 
@@ -42,13 +43,20 @@ class Options(Settings):
 
 class Game24(Task[Puzzle]):
     Options = Options
+    answer_form = EXPRESSION
     state_style = "hidden"
     search_width = 5
     axes = ("numbers",)
     published: ClassVar = {"SE-CoT": 0.47, "ToT": 0.17}
 
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
-        return _read_table(path) if path.suffix.lower() in (".csv", ".tsv") else super().read(path)
+        """The columns of 24.csv are known in any case, and in any kind of file."""
+        is_table = path.suffix.lower() in (".csv", ".tsv")
+        for where, row in _read_table(path) if is_table else super().read(path):
+            columns = {name.lower(): value for name, value in row.items()}
+            if "puzzles" in columns:
+                columns.setdefault("numbers", columns["puzzles"])
+            yield where, columns
 
     def parse(self, row: Row) -> Puzzle:
         numbers = row["numbers"]
@@ -90,9 +98,10 @@ class Game24(Task[Puzzle]):
 
     def _ranked_test(self) -> list[Puzzle]:
         ranked = {}
-        for where, row in _read_table(self.options.source):
+        for where, row in self.read(self.options.source):
             try:
-                ranked[int(row["rank"].replace(",", ""))] = tuple(sorted(self.parse(row)))
+                rank = int(str(row["rank"]).replace(",", ""))
+                ranked[rank] = tuple(sorted(self.parse(row)))
             except (ValueError, KeyError) as error:
                 raise UserError(f"{where}: expected a rank and a puzzle ({error})") from None
         if missing := set(range(901, 1001)) - set(ranked):
@@ -111,7 +120,7 @@ class Game24(Task[Puzzle]):
 
     def check(self, problem: Puzzle, answer: str) -> Verdict:
         try:
-            value, used = evaluate(re.sub(r"(?i)^answer:", "", answer).partition("=")[0])
+            value, used = evaluate(read_expression(answer))
         except ValueError as error:
             return Verdict(UNPARSABLE, str(error))
         except ZeroDivisionError:
@@ -121,7 +130,10 @@ class Game24(Task[Puzzle]):
         return Verdict() if value == 24 else Verdict("wrong value", f"it equals {value}")
 
     def vote(self, answer: str) -> str:
-        return "".join(answer.partition("=")[0].split())
+        try:
+            return read_expression(answer)
+        except ValueError:
+            return answer
 
     def space(self, problem: Puzzle, direction: Direction = "forward") -> "NumberSpace":
         return NumberSpace(_state(problem))
@@ -251,8 +263,6 @@ def _read_table(path: Path) -> Iterator[tuple[str, Row]]:
         try:
             for number, cells in enumerate(csv.reader(file, delimiter=separator), start + 1):
                 if any(cell.strip() for cell in cells):
-                    row = dict(zip(names, cells, strict=False))
-                    row.setdefault("numbers", row.get("puzzles", ""))
-                    yield f"{path}, row {number}", row
+                    yield f"{path}, row {number}", dict(zip(names, cells, strict=False))
         except csv.Error as error:
             raise UserError(f"{path}: {error}") from None

@@ -2,27 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from secot.errors import UserError, one_line
+from secot.errors import UserError
 from secot.files import Row, read_rows, stable_hash
 from secot.search.tree import Branch
 from secot.settings import Settings
+from secot.tables import HubPath, hub_path, split_rows
 from secot.tasks import parse_problem
 from secot.tasks.arithmetic import evaluate
 from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, text_field, user
+from secot.tasks.reading.numbers import NUMBER, number_mentions, read_number
 
 VALIDATION_SIZE = 273
 
-_NUMBER = re.compile(
-    r"(?P<sign>[-\u2212]?)\s?(?:\\?\$|[€£])?\s?(?P<late_sign>-?)"
-    r"(?P<digits>(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+|/[1-9][0-9]*)?|\.[0-9]+)"
-    r"(?:\s?%|(?:\s+[^\W\d]+){1,4})?\.?"
-)
-_SCALES = re.compile(r"(?i)\b(hundred|thousand|million|billion|dozen|half|k|not|or)\b")
+_DIGITS = re.compile(r"[0-9]+(?:\.[0-9]+|/[1-9][0-9]*)?|\.[0-9]+")
 _CALCULATION = re.compile(r"<<([^<>=]{1,400})=([^<>=]{1,400})>>")
 _FINAL = re.compile(r"(?i)the answer is:? (.+?)\.?$")
 
@@ -41,23 +39,34 @@ class Problem(NamedTuple):
     def result(self) -> str:
         return self.answer.rpartition("####")[2].strip()
 
+    @property
+    def value(self) -> Fraction | None:
+        """The result, if it is one number with at most a unit. A label is never guessed at."""
+        mentions = number_mentions(self.result[:200])
+        if len(mentions) != 1 or re.search(r"\b(?!boxed)[^\W\d]", self.result[: mentions[0].start]):
+            return None
+        return read_number(self.result, self.question)
+
 
 class Options(Settings):
     source: str = "openai/gsm8k"
-    """A Hub data set, or a folder with train.jsonl and test.jsonl."""
+    """A Hub data set, or a folder with its train and test splits as JSONL or Parquet."""
 
 
 class Gsm8k(Task[Problem]):
     Options = Options
     state_style = "path"
-    reward = "confidence"
+    answer_form = NUMBER
+    branch_ranking = "confidence"
     axes = ("steps",)
     published: ClassVar = {"GRPO": 0.85, "SE-CoT": 0.824, "direct": 0.819, "zero-shot": 0.598}
 
     def parse(self, row: Row) -> Problem:
-        answer = str(row["answer"]) if type(row["answer"]) is int else text_field(row, "answer")
+        answer = _answer_text(row)
+        if "####" not in answer and row.get("solution"):
+            answer = _with_working(answer, text_field(row, "solution"))
         problem = Problem(text_field(row, "question"), answer)
-        if read_number(problem.result) is None:
+        if "\n" in problem.result or problem.value is None:
             raise ValueError(f"the answer must end in `#### <number>`, not {problem.result!r:.40}")
         return problem
 
@@ -82,39 +91,48 @@ class Gsm8k(Task[Problem]):
         held = min(VALIDATION_SIZE, len(train) // 10)
         return {"train": train[held:], "validation": train[:held], "test": self._load("test")}
 
-    def _load(self, split: str) -> list[Problem]:
-        source = self.options.source
-        if Path(source).exists():
-            rows = list(read_rows(Path(source) / f"{split}.jsonl"))
-        else:
-            from datasets import load_dataset
+    def source_files(self) -> list[Path]:
+        if (Path(self.options.source) / "train.jsonl").exists():
+            return super().source_files()
+        return [*self._split_files("train"), *self._split_files("test")]
 
-            try:
-                table = load_dataset(source, "main", split=split)
-            except (OSError, ValueError) as error:
-                raise UserError(
-                    f"cannot load {source} ({one_line(error)}); set task_options.source to a "
-                    "folder with train.jsonl and test.jsonl, or give --problems"
-                ) from None
-            rows = [(f"{source}, {split} row {n}", row) for n, row in enumerate(table, 1)]
-        return [parse_problem(self, row, where) for where, row in rows]
+    def _split_files(self, split: str) -> list[Path]:
+        """Where a split stands in `source`. A folder may be laid out as the Hub's are."""
+        source = Path(self.options.source).expanduser()
+        if hub_path(source):
+            return [source / split]
+        for folder in (source, source / "main", source / "data"):
+            for pattern in (f"{split}.jsonl", f"{split}.parquet", f"{split}-*.parquet"):
+                if files := sorted(folder.glob(pattern)):
+                    return files
+        if source.exists():
+            raise UserError(f"{source} is not a folder with {split}.jsonl or {split}.parquet")
+        return []
+
+    def _load(self, split: str) -> list[Problem]:
+        if files := self._split_files(split):
+            return [parse_problem(self, row, at) for file in files for at, row in read_rows(file)]
+        source = self.options.source
+        try:
+            rows = split_rows(HubPath(source, None, ("main", split)))
+        except UserError as error:
+            raise UserError(
+                f"{error}; set task_options.source to hf://datasets/OWNER/NAME[/CONFIG] or to a "
+                "folder with train.jsonl and test.jsonl, or give --problems"
+            ) from None
+        return [
+            parse_problem(self, row, f"{source}, {split} row {number}")
+            for number, row in enumerate(rows, 1)
+        ]
 
     def prompt(self, problem: Problem) -> list[Message]:
         return user(f"{problem.question}\nEnd with the number between <answer> and </answer>.")
 
-    def find_answer(self, completion: str) -> str | None:
-        if (answer := super().find_answer(completion)) is not None:
-            return answer
-        if "####" in completion:
-            return completion.rpartition("####")[2].strip().partition("\n")[0]
-        last = completion.strip().rpartition("\n")[2].strip()
-        return last[2:].strip() if last.startswith("A:") else None
-
     def check(self, problem: Problem, answer: str) -> Verdict:
-        number = read_number(answer)
+        number = read_number(answer, problem.question)
         if number is None:
             return Verdict(UNPARSABLE, "the answer is not one number")
-        if number != read_number(problem.result):
+        if number != problem.value:
             return Verdict("wrong value", f"expected {problem.result}")
         return Verdict()
 
@@ -126,6 +144,9 @@ class Gsm8k(Task[Problem]):
         lines = [*problem.lines, f"The answer is {problem.result}."]
         path = [Branch(line, "\n".join(lines[: i + 1])) for i, line in enumerate(lines)]
         return [*path[:-1], path[-1]._replace(status="goal")]
+
+    def has_working(self, problem: Problem) -> bool:
+        return bool(problem.lines)
 
     def read_answer(self, actions: Sequence[str], direction: Direction) -> str:
         final = _FINAL.search(actions[-1])
@@ -160,23 +181,27 @@ class Gsm8k(Task[Problem]):
         return super().state_distance(state.rpartition("\n")[2], other.rpartition("\n")[2])
 
 
+def _answer_text(row: Row) -> str:
+    """Tables keep a column of answers as integers, floats or decimals."""
+    if type(row["answer"]) not in (int, float, Decimal):
+        return text_field(row, "answer")
+    return format(Decimal(str(row["answer"])), "f").removesuffix(".0")
+
+
+def _with_working(answer: str, solution: str) -> str:
+    """A bare answer and the working from its own column, in OpenAI's form."""
+    working, marked, result = solution.rpartition("####")
+    if marked and read_number(result) != read_number(answer):
+        raise ValueError(f"the solution ends in {result.strip()!r:.40}, not in {answer!r:.40}")
+    return f"{(working if marked else solution).strip()}\n#### {answer}"
+
+
 def _result(state: str) -> Fraction | None:
     """The first number after the last equals sign of a state's last line."""
     _, equals, after = state.rpartition("\n")[2].rpartition("=")
-    match = _NUMBER.search(after[:200]) if equals else None
-    return Fraction(match["digits"].replace(",", "")) if match else None
+    match = _DIGITS.search(after[:200].replace(",", "")) if equals else None
+    return Fraction(match[0]) if match else None
 
 
 def _numbers(text: str) -> list[Fraction]:
     return sorted(map(Fraction, re.findall(r"[0-9]{0,99}\.?[0-9]{1,99}", text)))
-
-
-def read_number(text: str) -> Fraction | None:
-    """One number, with its currency sign, thousands commas or unit: `$1,000.00`, `18 eggs`."""
-    if len(text) > 200 or _SCALES.search(text):
-        return None
-    text = re.sub(r"^\$?\\boxed\{(.*)\}\$?$", r"\1", text.strip().strip("*"))
-    if not (match := _NUMBER.fullmatch(text)):
-        return None
-    value = Fraction(match["digits"].replace(",", ""))
-    return -value if match["sign"] or match["late_sign"] else value

@@ -1,7 +1,6 @@
 """Gridworld as a task: its splits, prompts and checker."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from random import Random
 from typing import ClassVar, Literal, Self
@@ -13,6 +12,7 @@ from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Picture, Task, Verdict, user
 from secot.tasks.gridworld import wording
 from secot.tasks.gridworld.generate import random_worlds
+from secot.tasks.gridworld.moves import PATH, read_moves
 from secot.tasks.gridworld.world import (
     MOVES,
     Cell,
@@ -69,6 +69,7 @@ class Options(Settings):
 
 class Gridworld(Task[World]):
     Options = Options
+    answer_form = PATH
     state_noun = "cell"
     directions = ("backward", "forward")
     backtracks = True
@@ -143,7 +144,7 @@ class Gridworld(Task[World]):
         ]
 
     def check(self, problem: World, answer: str) -> Verdict:
-        moves = _moves_in(answer)
+        moves = read_moves(answer)
         if not moves:
             return Verdict(UNPARSABLE, "the answer is not a list of up, down, left and right")
         cell, astray = problem.start, None
@@ -167,7 +168,7 @@ class Gridworld(Task[World]):
         return {"reached": _play(problem, answer)[-1] == problem.goal}
 
     def vote(self, answer: str) -> str:
-        return " ".join(_moves_in(answer)) or answer
+        return " ".join(read_moves(answer)) or answer
 
     def space(self, problem: World, direction: Direction = "forward") -> GridSpace:
         return GridSpace(problem, direction == "backward")
@@ -188,17 +189,12 @@ class Gridworld(Task[World]):
         )
 
 
-def _moves_in(answer: str) -> list[str]:
-    words = re.findall(r"[^\s,]+", answer.lower())
-    return words if all(word in MOVES for word in words) else []
-
-
 def _play(world: World, answer: str) -> list[Cell]:
     """An episode: a blocked move stays in place, and a pit, the goal or the limit ends it."""
     cells = [world.start]
     perimeter = 2 * (world.width + world.height)
     # A maze's one path can be longer than the usual limit, and a correct answer always arrives.
-    for move in _moves_in(answer)[: max(2 * perimeter, world.distances[world.start])]:
+    for move in read_moves(answer)[: max(2 * perimeter, world.distances[world.start])]:
         beside = (cells[-1][0] + MOVES[move][0], cells[-1][1] + MOVES[move][1])
         blocker = world.blocker(beside)
         if blocker in (None, "pit"):

@@ -13,6 +13,8 @@ from secot.search.tree import Branch
 
 MAX_SENTENCES = 2_000
 _WORDS = r"[\w' -]{1,80}"
+_BEYOND_US = re.compile(r" (?:and|or|nor|that|which|if|not not) |^(?:Some|Most|Many|Not|Only) ")
+"""Logic that the prover lacks. Read as part of a name, it would give a wrong theory."""
 
 
 class Claim(NamedTuple):
@@ -32,6 +34,24 @@ class Claim(NamedTuple):
 
 def sentences(text: str) -> list[str]:
     return [f"{' '.join(part.split())}." for part in text.split(".") if part.strip()]
+
+
+def simple_sentences(sentence: str) -> list[str]:
+    """A sentence as ones of the generator's plain form, with one claim each.
+
+    "All cats are felines and not cold." is "Cats are felines." and "Cats are not cold."
+    """
+    parts = re.fullmatch(r"(?:(All|No|An?) )?(.{1,80}?) (is|are) (.{1,400})\.", sentence)
+    if parts is None:
+        return [sentence]
+    quantifier, subject, verb, predicate = parts.groups()
+    claims = re.split(r",? and |, ", predicate)
+    if len(claims) > 1 and (quantifier == "No" or claims[0].startswith("not ")):
+        return [sentence]  # "not red and cold" can be read in two ways, so it is refused.
+    if quantifier:
+        subject = f"Every {subject}" if verb == "is" else subject[0].upper() + subject[1:]
+    denial = "not " if quantifier == "No" else ""
+    return [f"{subject} {verb} {denial}{claim}." for claim in claims]
 
 
 def _claim(negation: str | None, phrase: str) -> Claim:
@@ -67,7 +87,7 @@ class Theory:
 
     def __init__(self, context: str, statement: str) -> None:
         query = parse_fact(statement)
-        if query is None:
+        if query is None or _BEYOND_US.search(statement):
             raise ValueError(f"cannot read the query {statement!r:.80}")
         self.name, self.asked = query
         self.rules: dict[str, tuple[Claim, Claim]] = {}
@@ -75,6 +95,9 @@ class Theory:
         parts = sentences(context)
         if len(parts) > MAX_SENTENCES:
             raise ValueError(f"a problem may have at most {MAX_SENTENCES:,} sentences")
+        parts = [simple for sentence in parts for simple in simple_sentences(sentence)]
+        if unread := next(filter(_BEYOND_US.search, parts), None):
+            raise ValueError(f"cannot read the sentence {unread!r:.80}")
         nouns = re.findall(
             rf"(?:^(?:Every|Each)| is (?:not )?an?) ({_WORDS}?)(?= is |\.)",
             "\n".join([*parts, statement.rstrip(".") + "."]),

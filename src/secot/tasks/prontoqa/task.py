@@ -14,6 +14,8 @@ from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, text_field, user
 from secot.tasks.prontoqa.generate import MAX_HOPS, random_problem
 from secot.tasks.prontoqa.logic import Theory, sentences
+from secot.tasks.prontoqa.proofs import proof_steps
+from secot.tasks.reading.truth import TRUTH, read_truth
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Options(Settings):
 
 class ProntoQA(Task[Problem]):
     Options = Options
+    answer_form = TRUTH
     state_style = "action"
     axes = ("hops",)
     published: ClassVar = {"SE-CoT": 1.0, "ToT": 1.0, "zero-shot": 0.8}
@@ -98,7 +101,7 @@ class ProntoQA(Task[Problem]):
         )
 
     def check(self, problem: Problem, answer: str) -> Verdict:
-        label = _label(answer)
+        label = read_truth(answer)
         if label is None:
             return Verdict(UNPARSABLE, "the answer is neither true nor false")
         return Verdict() if label == problem.label else Verdict("wrong label")
@@ -106,10 +109,11 @@ class ProntoQA(Task[Problem]):
     def other_scores(
         self, problem: Problem, answer: str, actions: Sequence[str]
     ) -> dict[str, bool]:
-        return {"proof": _label(answer) == problem.label and problem.theory.proves(actions)}
+        is_right = read_truth(answer) == problem.label
+        return {"proof": is_right and problem.theory.proves(proof_steps(actions))}
 
     def vote(self, answer: str) -> str:
-        return str(_label(answer))
+        return str(read_truth(answer))
 
     def space(self, problem: Problem, direction: Direction = "forward") -> Theory:
         return problem.theory

@@ -1,0 +1,1 @@
+"""How a reply is read: where its final answer stands, and what that answer says."""

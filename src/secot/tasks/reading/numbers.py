@@ -1,0 +1,162 @@
+"""The one number that an answer states: `$1,000.00`, `9 * 2 = 18 eggs`, `He pays $64 for 16 cups.`
+
+Units are ignored, but nothing that changes the value is: `18 thousand` is 18,000. A choice, a range
+and arithmetic that is left undone state no number.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from itertools import pairwise
+
+from secot.tasks.reading.final import AnswerForm, Mention, hedges
+from secot.tasks.reading.text import BOLD, plain, sentences_of
+
+MAX_CHARS = 2_000
+
+_SCALES = {"dozen": 12, "hundred": 100, "k": 1000, "thousand": 1000}
+_SCALES |= {"million": 10**6, "billion": 10**9, "trillion": 10**12}
+_PARTS = {"half": Fraction(1, 2), "third": Fraction(1, 3), "quarter": Fraction(1, 4)}
+_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
+_WORDS = {
+    word: value
+    for value, word in enumerate(f"{_UNITS} fifteen sixteen seventeen eighteen nineteen".split())
+} | {
+    word: 10 * value
+    for value, word in enumerate("twenty thirty forty fifty sixty seventy eighty ninety".split(), 2)
+}
+
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!step )(?P<sign>-|negative |^ {0,3}- )?(?:[$€£] ?){0,2}(?P<late_sign>-)?"
+    r"(?P<digits>(?:[0-9]{1,3}(?:,[0-9]{3}){1,9}(?![0-9])|[0-9]{1,30}(?![0-9]))"
+    r"(?:\.[0-9]{1,30}|/[1-9][0-9]{0,30}|:00)?|\.[0-9]{1,30})"
+    rf"(?: and (?:a|one)[ -](?P<part>{'|'.join(_PARTS)})\b)?"
+    rf"(?: {{0,3}}(?P<scale>{'|'.join(_SCALES)})s?\b)?",
+    re.IGNORECASE,
+)
+_NUMBER_WORD = re.compile(
+    rf"(?i)(?<!no )(?<!each )(?<!this )(?<!that )\b(?:{'|'.join(_WORDS)})\b(?! of)"
+)
+_UNIT = re.compile(r" {0,3}(%|(?!or\b|and\b|maybe\b|but\b|if\b|per\b)[a-z]{1,20}+)", re.IGNORECASE)
+
+_CHANGED_BEFORE = re.compile(
+    r"(?i)(?:\b(?:not|never|(?:more|less|fewer|greater) than|half(?: of)?|twice|root of|minus)"
+    r"|n't(?: be)?|\bnot be|[<>\u2264\u2265\u2260\u221a\u00b1^]|\\[a-z]+|[a-z]\()[ {]*$"
+)
+_CHANGED_AFTER = re.compile(
+    r"(?i)e[-+]?[0-9]|[\u00b2\u00b3\u00bc-\u00be+]| {0,3}(?:[\^\u03c0]|\\[a-z]"
+    r"|(?:squared|cubed|halves|thirds|tenths|hundred|thousand|[mb]illion"
+    r"|or (?:more|less|fewer|so)|is (?:not|wrong|incorrect))\b)"
+)
+_JOINED = re.compile(
+    r"(?i)[^a-z]*|\s*x\s*|\s*(?:hours?|minutes?|dollars?|feet|foot|years?)\s*"
+    r"|(?:\s*[a-z%]+)?[\s,]*\b(?:and|to|plus|minus|times|divided by)\s*"
+)
+_INCIDENTAL = re.compile(
+    r"(?i)\b(?:for|in|after|over|on|at|with|from|during|within|per|every|each|all|the|his|her"
+    r"|their|these|those|than|when|if|since|among)\s+$"
+)
+
+
+def number_mentions(text: str, question: str = "") -> list[Mention]:
+    """The numbers of a plain text. Words count as numbers only where there are no digits."""
+    if not re.search("[0-9]", text):
+        text = _NUMBER_WORD.sub(lambda word: str(_WORDS[word[0].lower()]).ljust(len(word[0])), text)
+    mentions = []
+    for match in _NUMBER.finditer(text):
+        value = Fraction(match["digits"].replace(",", "").removesuffix(":00"))
+        value += _PARTS.get((match["part"] or "").lower(), 0)
+        scale = (match["scale"] or "").lower()
+        # To "How many dozen?", the answer "7 dozen" is 7.
+        if scale and not re.search(rf"(?i)\b(?:many|in|of) {scale}s?\b", question):
+            value *= _SCALES[scale]
+        if match["sign"] or match["late_sign"]:
+            value = -value
+        word = _UNIT.match(text, match.end())
+        unit = "dollar" if "$" in match[0] else word[1].lower().removesuffix("s") if word else ""
+        mentions.append(Mention(value, *match.span(), unit))
+    return mentions
+
+
+NUMBER = AnswerForm(number_mentions, reach=2)
+
+
+def read_number(answer: str, question: str = "") -> Fraction | None:
+    """The number that `answer` states. The question helps to tell it from numbers it repeats."""
+    if re.fullmatch(r"-?[0-9]{1,30}", answer):
+        return Fraction(answer)
+    if len(answer) > MAX_CHARS:
+        return None
+    text = " ".join(plain(answer).splitlines())
+    if hedges(text, number_mentions(text, question)):
+        return None
+    stressed = [span for span in BOLD.findall(answer) if re.search("[0-9]", span)]
+    stating = [s for s in sentences_of(answer) if number_mentions(plain(s))]
+    if len(stating) > 1 and "=" in plain(answer):
+        text = plain(stating[-1])  # Working, and then its result.
+    text = _result_of(text)
+    mentions = number_mentions(text, question)
+    stressed_values = {m.value for span in stressed for m in number_mentions(plain(span), question)}
+    if len(stressed_values) == 1:
+        mentions = [m for m in mentions if m.value in stressed_values] or mentions
+
+    mentions = _prefer(mentions, lambda m: not re.match("-[a-z]", text[m.end : m.end + 2]))
+    joined = {m for pair in pairwise(mentions) if _are_joined(text, *pair) for m in pair}
+    if any(_leads(text, mention) for mention in joined):
+        return None
+    mentions = [m for m in mentions if m not in joined and not _is_changed(text, m)]
+    return _the_one_stated(text, mentions, question)
+
+
+def _result_of(text: str) -> str:
+    """Without remarks in brackets, and without the arithmetic that leads to the result."""
+    outside = re.sub(r"(?<![a-z])\([^()]*\)", " ", text)
+    if number_mentions(outside) and not re.search(r"[-+*/]\s*\(|\)\s*[-+*/]|[0-9]\(", text):
+        text = outside
+    sides = re.split(r"=>?|->|[\u2192\u21d2]", text)
+    for side in (sides[-1], sides[0]):
+        mentions = number_mentions(side)
+        if mentions and not re.search(r"[0-9]\s*[-+*x]\s*\$?[0-9]", side):
+            return side
+    return text
+
+
+def _are_joined(text: str, one: Mention, other: Mention) -> bool:
+    """Whether two numbers are a list, a range, a sum or one amount, as in `2 hours 30 minutes`."""
+    between = text[one.end : other.start]
+    if one.value == other.value and not re.search(r"[-+*/x]|plus|times", between):
+        return False
+    return bool(_JOINED.fullmatch(" ".join(between.split())))
+
+
+def _is_changed(text: str, mention: Mention) -> bool:
+    """Whether the words around a number deny it, bound it or compute with it."""
+    before = text[max(mention.start - 20, 0) : mention.start]
+    return bool(_CHANGED_BEFORE.search(before) or _CHANGED_AFTER.match(text, mention.end))
+
+
+def _the_one_stated(text: str, mentions: Sequence[Mention], question: str) -> Fraction | None:
+    """Of several numbers, the one that leads, or else the one that is neither given nor aside."""
+
+    def lead_in(mention: Mention) -> str:
+        return text[max(mention.start - 20, 0) : mention.start]
+
+    if len({mention.value for mention in mentions}) > 1:
+        spelled = {_WORDS[word.lower()] for word in _NUMBER_WORD.findall(question)}
+        given = spelled | {mention.value for mention in number_mentions(question)}
+        mentions = _prefer(mentions, lambda m: _leads(text, m))
+        mentions = _prefer(mentions, lambda m: m.value not in given)
+        mentions = _prefer(mentions, lambda m: lead_in(m).rstrip().endswith("total of"))
+        mentions = _prefer(mentions, lambda m: not _INCIDENTAL.search(lead_in(m)))
+        mentions = _prefer(mentions, lambda m: not re.search(r"\bor\s+$", lead_in(m)))
+    values = {mention.value for mention in mentions}
+    value = values.pop() if len(values) == 1 else None
+    return value if isinstance(value, Fraction) else None
+
+
+def _leads(text: str, mention: Mention) -> bool:
+    return not re.search(r"\w", text[: mention.start])
+
+
+def _prefer(mentions: Sequence[Mention], test: Callable[[Mention], bool]) -> list[Mention]:
+    return [mention for mention in mentions if test(mention)] or list(mentions)
