@@ -1,13 +1,26 @@
 """Every kind of architecture gives what stock transformers gives for one sequence alone."""
 
+import re
+import shlex
 from random import Random
 
 import pytest
 import torch
 from families import FAMILIES, config_of, save_model, stock_greedy, stock_logprobs, stock_model
-from support import SMALL, document, losses, rows, run
+from support import (
+    ROOT,
+    assert_same_weights,
+    document,
+    execute,
+    isolated,
+    losses,
+    rows,
+    run,
+    words,
+)
 from transformers import AutoConfig, AutoTokenizer
 
+from secot import cli
 from secot.engines.base import Choice, Query, Request
 from secot.engines.settings import EngineSettings
 from secot.engines.transformers_engine import TransformersEngine
@@ -185,20 +198,57 @@ def test_grpo_has_each_rows_own_log_probabilities_and_trls_balance_of_experts(
 
 
 @pytest.mark.slow
-def test_a_published_model_is_evaluated_and_probed(data, tmp_path):
-    model = "EleutherAI/pythia-14m"
-    problems, codec, stock = data("cot") / "train.jsonl", Codec.load(model), stock_model(model)
-    prompt = codec.prompt_ids(rows(problems)[0]["prompt"])
-    shared = {"model": model, "task": "gridworld", "task_options": SMALL, "problems": problems}
-    shared |= {"count": 1, "shots": 0, "max_new_tokens": 32}
-    [sample] = rows(run("eval", out=tmp_path / "eval", **shared) / "samples.jsonl")
-    greedy = stock_greedy(stock, prompt, sample["completion_tokens"])
-    assert sample["completion"] == codec.decode(greedy)
-    shared["max_new_tokens"] = 64
-    [probed] = rows(run("probe", rollouts=1, out=tmp_path / "probe", **shared) / "probe.jsonl")
-    guidance = codec.encode("".join(text for text, _ in probed["tokens"]))
-    nats = -stock_logprobs(stock, prompt, guidance).sum().item()
-    assert probed["i_eff"] == pytest.approx(nats, rel=1e-3)
+@pytest.mark.parametrize(("family", "config"), [("gemma2", "fsdp2")])
+def test_two_ranks_on_stock_rows_match_one_process(family, config, base, data, tmp_path):
+    from test_ranks import COMMON, launch
+
+    start = with_tokenizer(family, tmp_path / "base", base, WIDE)
+    options = COMMON | {"model_name_or_path": start, "dataset_name": data("se-cot")}
+    alone = run("sft", output_dir=tmp_path / "one", per_device_train_batch_size=4, **options)
+    each = words("sft", output_dir=tmp_path / "two", per_device_train_batch_size=2, **options)
+    execute(isolated(launch(config, each)))
+    assert_same_weights(tmp_path / "two", alone, 1e-4)
+
+
+@pytest.mark.slow
+def test_the_commands_in_the_docs_run(base, data, tmp_path, monkeypatch):
+    from test_adapters import save_adapter
+
+    page = (ROOT / "docs/models.md").read_text()
+    assert ", ".join(f"`{name}`" for name in sorted(PACKED)) in page
+    save_adapter(base, tmp_path / "my-adapter")
+    (tmp_path / "my-data").symlink_to(data("cot"))
+    monkeypatch.chdir(tmp_path)
+    for command in re.findall("^secot (.*)", page, re.MULTILINE):
+        cli.run(shlex.split(command))
+    assert [len(rows(path)) for path in tmp_path.glob("runs/*/samples.jsonl")] == [2, 2]
+    assert (tmp_path / "runs/further/model.safetensors").exists()
+
+
+@pytest.mark.parametrize("family", ["gemma2", "mixtral", "lfm2"])
+def test_the_formula_for_a_stock_steps_memory_leans_high(family, tmp_path):
+    from secot.planning.shape import Shape
+    from secot.training.costs import Hardware, Lengths, Workload
+    from secot.training.rehearsal import LiveTensors
+    from secot.training.sft_settings import SftSettings
+    from secot.training.stock_memory import stock_step
+
+    folder = save_model(family, tmp_path, 1000, hidden_size=128, intermediate_size=256)
+    model, row = load_model(folder, "float32"), Family([5] * 100, [Continuation([6] * 200)] * 2)
+    for recompute in (False, True):
+        if recompute:
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        memory = LiveTensors()
+        with memory.counting():
+            with torch.autocast("cpu", torch.bfloat16):
+                loss = batch_of([row], model).logprobs(model.train(), 1000)[0].sum()
+            loss.backward()
+        model.zero_grad()
+        options = {"model_name_or_path": folder, "dataset_name": "d", "output_dir": "o"}
+        options |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 1}
+        settings = SftSettings(gradient_checkpointing=recompute, **options)
+        workload = Workload(settings, Hardware(), Shape.of(model.config), 8, Lengths(1, [1]), False)
+        assert 1 < stock_step(workload, model.config, row)[1] / memory.peak < 2.6
 
 
 LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 16}

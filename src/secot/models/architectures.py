@@ -18,10 +18,8 @@ PACKED = frozenset(
 )
 """Tokens meet only in plain attention, and positions come only from `position_ids`."""
 
-DENSE = PACKED | {"cohere2", "gemma2", "gemma3", "gemma3_text", "gpt2", "ministral", "olmo3"}
-"""No experts and no recurrent layers, so the shapes in a step do not depend on its data."""
-
-FUSED_HEAD = DENSE | {
+FUSED_HEAD = PACKED | {
+    *("cohere2", "gemma2", "gemma3", "gemma3_text", "gpt2", "ministral", "olmo3"),
     *("falcon_h1", "gpt_oss", "granitemoe", "granitemoehybrid", "lfm2", "mixtral", "olmoe"),
     *("qwen2_moe", "qwen3_5_text", "qwen3_moe", "qwen3_next"),
 }
