@@ -36,7 +36,7 @@ def stock_step(workload: Workload, config: Any, heaviest: Family) -> tuple[float
     state = 12 * trained + frozen * (2 if settings.keeps_frozen_narrow else 4)
     state += 2 * workload.shape.parameters * workload.has_reference
     if shards == 1:  # Autocast keeps a narrow copy of each trained weight.
-        weights = 2 * trained
+        weights = 2.0 * trained
     else:  # The tables and two layers are whole, and so are their gradients.
         weights = 6 * (workload.shape.table_parameters + 2 * _layer_parameters(workload))
     step = 4 * trained / shards + weights + _activations(workload, config, model, heaviest)
