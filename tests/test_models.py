@@ -30,6 +30,7 @@ from secot.models.architectures import FUSED_HEAD, PACKED, packs
 from secot.models.attention import load_model
 from secot.models.batching import batch_of
 from secot.models.codec import Codec
+from secot.models.embeddings import repair_rows
 from secot.models.old_readers import add_old_rope_keys
 from secot.models.packing import Continuation, Family
 
@@ -123,6 +124,16 @@ def test_a_model_that_is_not_causal_is_refused(tmp_path, model_type):
     AutoConfig.for_model(model_type).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="not a causal language model"):
         load_model(str(tmp_path), "auto")
+
+
+def test_rows_that_pad_a_grown_vocabulary_take_no_probability(base, tmp_path):
+    model, codec = load_model(save_model("gpt2", tmp_path), "float32"), Codec.load(str(base))
+    with torch.no_grad():  # As in the published GPT-2, every logit is far below zero.
+        model.lm_head.weight[:, 0], model.transformer.ln_f.bias[0] = 1, -80
+    before = stock_logprobs(model, tokens(5, 0), tokens(9, 1))
+    repair_rows(model, codec.with_markers(), 330)
+    after = stock_logprobs(model, tokens(5, 0), tokens(9, 1))
+    torch.testing.assert_close(after, before, atol=0.2, rtol=0)
 
 
 def with_tokenizer(family, folder, base, vocabulary=330):

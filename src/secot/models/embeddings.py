@@ -19,8 +19,8 @@ def repair_rows(model: Any, codec: Codec, known_tokens: int) -> list[int]:
 
     Such a row is near zero, or a copy of its neighbours, so no hidden state could single it out.
     """
-    tokenizer = codec.tokenizer
-    if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+    tokenizer, old_rows = codec.tokenizer, model.get_input_embeddings().num_embeddings
+    if len(tokenizer) > old_rows:
         model.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64, mean_resizing=False)
     turns = [{"role": role, "content": "."} for role in ("user", "assistant", "user")]
     added = sorted(i for i in tokenizer.added_tokens_decoder if i < known_tokens)
@@ -37,5 +37,8 @@ def repair_rows(model: Any, codec: Codec, known_tokens: int) -> list[int]:
                 rows.append(token)
         noise = torch.randn(len(rows), weight.shape[1])
         weight[rows] = (ordinary.mean(0) + ordinary.std(0) * noise).to(weight.dtype)
+        # Rows that only pad the table. Near zero, they would win where all true logits are far
+        # below zero, as GPT-2's are.
+        weight[max(old_rows, len(tokenizer)) :] = ordinary.mean(0).to(weight.dtype)
         repaired |= set(rows)
     return sorted(repaired)
