@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, SUMS, WORLD, rows, run
+from support import ROOT, SUMS, WORLD, public, rows, run
 
 from secot.tasks import Verdict, grade, load_task
 from secot.traces.format import TraceFormat
@@ -37,6 +37,17 @@ def test_every_case_gets_its_label(name, tmp_path):
     assert [(row["completion"], row["correct"]) for row in graded] == [
         (case["completion"], case["label"]) for case in rows(cases)
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "disputed"), [("gsm8k", 113, [18, 56, 57, 1020]), ("game24", 39, [])]
+)
+def test_agreement_with_other_peoples_labels(name, count, disputed):
+    task, replies = TASKS[name], rows(public(f"{name}/chat_endings.jsonl"))
+    verdicts = [grade(task, task.parse(row["problem"]), row["completion"]) for row in replies]
+    pairs = zip(replies, verdicts, strict=True)
+    assert [row["idx"] for row, ours in pairs if ours.correct != row["label"]] == disputed
+    assert len(replies) == count
 
 
 MARKS = [
@@ -109,6 +120,8 @@ SPELLINGS = {
             "Final answer: $#### 18",
             "From 2 to 5 pm she takes $18.",
             "9 * 2 => 18",
+            "<answer>\n9 rolls were sold.\nShe takes $18.\n</answer>",
+            "<answer>18\nEach roll brings 4 / 2 = 2.</answer>",
             "The answer is eighteen.",
             "The answer is 18, not 19.",
             "The answer is $18, or 1800 cents.",
@@ -209,7 +222,19 @@ def test_a_right_trace_does_not_mend_a_wrong_or_missing_answer(name, trace):
 
 PIECES = [
     *"<answer> </answer> </think> \\boxed{ \\frac{ { } ( ) ** #### $ = - / . , : 0 1/0 9 x".split(),
-    *("The answer is ", "Answer:", " or ", "\n", " ", "up ", "true ", "if ", "\u0663", "one "),
+    *(
+        "The answer is ",
+        "Answer:",
+        " or ",
+        "\n",
+        " ",
+        "up ",
+        "true ",
+        "if ",
+        "\u0663",
+        "one ",
+        "\u017fix ",
+    ),
 ]
 
 

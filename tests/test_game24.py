@@ -87,6 +87,13 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     assert [row["problem"] for row in rows(out / "train.jsonl")] == [{"numbers": [1, 1, 4, 6]}]
 
 
+def test_whole_numbers_may_be_floats_or_text():
+    assert TASK.parse({"numbers": [1.0, "1", 4, 6.0]}) == (1, 1, 4, 6)
+    for odd in (1.5, True, None):
+        with pytest.raises(ValueError, match="whole numbers"):
+            TASK.parse({"numbers": [odd, 1, 4, 6]})
+
+
 def test_an_unsolvable_puzzle_is_named(tmp_path):
     problems = save(tmp_path / "p.jsonl", [{"numbers": [1, 1, 4, 6]}, {"numbers": [1, 1, 1, 1]}])
     refused("row 2: .*unsolvable", "data", task="game24", problems=problems, out=tmp_path / "out")

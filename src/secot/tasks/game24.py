@@ -25,6 +25,7 @@ from secot.tasks.reading.expressions import EXPRESSION, read_expression
 
 Puzzle = tuple[int, ...]
 
+_WHOLE = re.compile(r"[0-9]{1,9}(?:\.0)?")
 _VALUE = r"(-?[0-9]{1,12}(?:/[1-9][0-9]{0,11})?)"
 _STEP = re.compile(rf"{_VALUE} ([-+*/]) {_VALUE} = {_VALUE}")
 _INSTRUCTIONS = (
@@ -62,6 +63,8 @@ class Game24(Task[Puzzle]):
         numbers = row["numbers"]
         if isinstance(numbers, str) and re.fullmatch(r"[0-9,\s]{1,99}", numbers):
             numbers = [int(word) for word in numbers.replace(",", " ").split()]
+        if isinstance(numbers, list):  # A table may keep them as floats, or as text.
+            numbers = [int(float(n)) if _WHOLE.fullmatch(str(n)) else n for n in numbers]
         if not isinstance(numbers, list) or not all(type(n) is int for n in numbers):
             raise ValueError(f"numbers must be a list of whole numbers, not {numbers!r:.40}")
         if not 2 <= len(numbers) <= 5 or not all(0 <= n <= 100 for n in numbers):

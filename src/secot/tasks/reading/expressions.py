@@ -13,7 +13,7 @@ MAX_CHARS = 2_000
 _BRACKETS = str.maketrans("[]{}$&", "()()  ")
 _OPERATOR_WORDS = {"x": "*", "times": "*", "multiplied by": "*", "divided by": "/"}
 _OPERATOR_WORDS |= {"plus": "+", "minus": "-"}
-_OPERATOR_WORD = re.compile(rf"(?i)(?<=[0-9) ])(?:{'|'.join(_OPERATOR_WORDS)})(?= {{0,3}}[0-9(])")
+_OPERATOR_WORD = re.compile(rf"(?ai)(?<=[0-9) ])(?:{'|'.join(_OPERATOR_WORDS)})(?= {{0,3}}[0-9(])")
 _UNWRITTEN_PRODUCT = re.compile(r"(?<=[0-9)])(?=\()|(?<=\))(?=[0-9])")
 _EQUATION = re.compile(
     r"(?:\\?[a-z]{1,9}(?=\()|[-+*/()0-9=^!%|\u221a\u00b2\u00b3 \t]|\.(?=[0-9]))+", re.IGNORECASE

@@ -5,7 +5,7 @@ and arithmetic that is left undone state no number.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -32,10 +32,10 @@ _NUMBER = re.compile(
     r"(?:\.[0-9]{1,30}|/[1-9][0-9]{0,30}|:00)?|\.[0-9]{1,30})"
     rf"(?: and (?:a|one)[ -](?P<part>{'|'.join(_PARTS)})\b)?"
     rf"(?: {{0,3}}(?P<scale>{'|'.join(_SCALES)})s?\b)?",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
 _NUMBER_WORD = re.compile(
-    rf"(?i)(?<!no )(?<!each )(?<!this )(?<!that )\b(?:{'|'.join(_WORDS)})\b(?! of)"
+    rf"(?ai)(?<!no )(?<!each )(?<!this )(?<!that )\b(?:{'|'.join(_WORDS)})\b(?! of)"
 )
 _UNIT = re.compile(r" {0,3}(%|(?!or\b|and\b|maybe\b|but\b|if\b|per\b)[a-z]{1,20}+)", re.IGNORECASE)
 
@@ -91,10 +91,7 @@ def read_number(answer: str, question: str = "") -> Fraction | None:
     if hedges(text, number_mentions(text, question)):
         return None
     stressed = [span for span in BOLD.findall(answer) if re.search("[0-9]", span)]
-    stating = [s for s in sentences_of(answer) if number_mentions(plain(s))]
-    if len(stating) > 1 and "=" in plain(answer):
-        text = plain(stating[-1])  # Working, and then its result.
-    text = _result_of(text)
+    text = _result_of(_without_working(answer, question) or text)
     mentions = number_mentions(text, question)
     stressed_values = {m.value for span in stressed for m in number_mentions(plain(span), question)}
     if len(stressed_values) == 1:
@@ -106,6 +103,24 @@ def read_number(answer: str, question: str = "") -> Fraction | None:
         return None
     mentions = [m for m in mentions if m not in joined and not _is_changed(text, m)]
     return _the_one_stated(text, mentions, question)
+
+
+def _without_working(answer: str, question: str) -> str | None:
+    """The sentence with the result, where the other sentences compute or repeat the question."""
+    stating = [plain(s) for s in sentences_of(answer) if number_mentions(plain(s))]
+    if len(stating) < 2:
+        return None
+    if not re.search("[A-Za-z=]", stating[0]) and all("=" in later for later in stating[1:]):
+        return stating[0]
+    repeats = _values(" ".join(stating[:-1])) <= _values(question) and re.search(
+        "[a-z]", stating[0]
+    )
+    return stating[-1] if repeats or any("=" in sentence for sentence in stating) else None
+
+
+def _values(text: str) -> set[Hashable]:
+    spelled = {Fraction(_WORDS[word.lower()]) for word in _NUMBER_WORD.findall(text)}
+    return {mention.value for mention in number_mentions(text)} | spelled
 
 
 def _result_of(text: str) -> str:
@@ -142,8 +157,7 @@ def _the_one_stated(text: str, mentions: Sequence[Mention], question: str) -> Fr
         return text[max(mention.start - 20, 0) : mention.start]
 
     if len({mention.value for mention in mentions}) > 1:
-        spelled = {_WORDS[word.lower()] for word in _NUMBER_WORD.findall(question)}
-        given = spelled | {mention.value for mention in number_mentions(question)}
+        given = _values(question)
         mentions = _prefer(mentions, lambda m: _leads(text, m))
         mentions = _prefer(mentions, lambda m: m.value not in given)
         mentions = _prefer(mentions, lambda m: lead_in(m).rstrip().endswith("total of"))
