@@ -39,6 +39,6 @@ def repair_rows(model: Any, codec: Codec, known_tokens: int) -> list[int]:
         weight[rows] = (ordinary.mean(0) + ordinary.std(0) * noise).to(weight.dtype)
         # Rows that only pad the table. Near zero, they would win where all true logits are far
         # below zero, as GPT-2's are.
-        weight[max(old_rows, len(tokenizer)) :] = ordinary.mean(0).to(weight.dtype)
+        weight[max(old_rows, len(tokenizer)) :] += ordinary.mean(0).to(weight.dtype)
         repaired |= set(rows)
     return sorted(repaired)
