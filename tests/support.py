@@ -124,6 +124,15 @@ def public(name):
     return path
 
 
+def graded(task, problem, text, trace_format=None, cut_off=False):
+    """The row of samples.jsonl for this text."""
+    from secot.evaluation.samples import Grader, Item
+    from secot.records.evaluation import Conditions, Cost
+
+    grader = Grader(task, trace_format)
+    return grader.sample(Item("", "", problem), text, cut_off, Cost(), Conditions()).dump()
+
+
 def gsm8k_source(folder, more=0):
     others = [{**SUMS[0], "question": f"On day {n}, {SUMS[0]['question']}"} for n in range(more)]
     save(folder / "train.jsonl", SUMS[:34] + others)

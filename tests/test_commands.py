@@ -8,8 +8,8 @@ import pytest
 from support import ROOT, WORLD, document, execute, program, refused, rows, run, save
 
 from secot import cli
+from secot.flags import parse_arguments
 from secot.records.runs import exclusive
-from secot.settings import parse_arguments
 from secot.training.sft import SftSettings
 
 

@@ -106,7 +106,7 @@ def test_search_at_test_time_never_asks_the_rules(
         problems = [evaluator._pose(item) for item in setup.items]
         patch.delattr(GridSpace, "moves")
         patch.setattr(setup.task, "check", None)
-        found = drive(engine, [evaluator._answers(0, posed) for posed in problems])
+        found = drive(engine, [evaluator._decode(0, posed) for posed in problems])
     for item, ([answer], cost) in zip(setup.items, found, strict=True):
         assert setup.task.check(item.problem, setup.task.find_answer(answer.text)).failure is None
         assert cost.calls > 2
@@ -170,6 +170,7 @@ def test_every_method_runs_on_every_task(base, tmp_path, task, method):
         task=task,
         task_options=options.get(task, {}),
         method=method,
+        allow_unused=["samples", "tot"],
         shots=1,
         samples=2,
         tot=tot,
@@ -304,7 +305,7 @@ def test_unreadable_answers_do_not_vote(base, tmp_path):
     evaluator = Evaluator(settings, setup, 10**6)
     words = ("yes", "no", "unknown", "true", "true")
     answers = [Answer(f"<answer>{word}</answer>", False, 1) for word in words]
-    assert "true" in evaluator._row(evaluator._pose(setup.items[0]), answers, {})["completion"]
+    assert "true" in evaluator._majority(setup.items[0], answers).text
 
 
 def test_a_report_names_an_unfinished_run(trained, tmp_path, monkeypatch):

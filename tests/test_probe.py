@@ -2,13 +2,14 @@ from math import exp
 from random import Random
 
 import pytest
-from support import SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
+from support import ROOT, SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
 
 from secot.data.splits import split_problems
 from secot.evaluation.statistics import rate
 from secot.models.codec import Codec
 from secot.reach.fit import fit
 from secot.reach.guidance import Guide
+from secot.records.probe import read_probed
 from secot.tasks import load_task
 from secot.traces.format import TraceFormat
 
@@ -129,26 +130,16 @@ def test_every_task_can_be_probed(base, tmp_path, task):
 @pytest.mark.parametrize("cause", ["I_eff", "distance"])
 def test_the_fit_finds_the_true_predictor(cause):
     random, table = Random(0), []
+    [stored] = read_probed(ROOT / "tests/format-1/probe")
     for _ in range(80):
         values = {"I_eff": random.uniform(0, 20), "distance": random.uniform(0, 20)}
         hits = sum(random.random() < 1 / (1 + (1 + values[cause]) ** 2 / 9) for _ in range(32))
-        stage = {"guidance_steps": 0, "hit_steps": [], "hit": rate(hits, 32)}
-        table.append(
-            {
-                "stages": [stage],
-                "steps": 1,
-                "i_eff_legal_steps": None,
-                "i_eff_steps": [values["I_eff"]],
-                "tokens_steps": [4],
-                "distances": [values["distance"]],
-            }
-        )
+        stage = stored.stages[0].but(hit=rate(hits, 32))
+        nats = stored.surprisal.but(i_eff_steps=[values["I_eff"]], i_eff_legal_steps=None)
+        table.append(stored.but(stages=[stage], surprisal=nats, distances=[values["distance"]]))
     found = fit(table, 0.05)
-    assert (
-        min(found["predictors"], key=lambda name: found["predictors"][name]["held_out_loss"])
-        == cause
-    )
-    assert cause != "I_eff" or found["threshold_nats"] == pytest.approx(12, abs=2)
+    assert min(found.predictors, key=lambda name: found.predictors[name].held_out_loss) == cause
+    assert cause != "I_eff" or found.threshold_nats == pytest.approx(12, abs=2)
 
 
 def test_a_value_is_a_hit_in_any_wording_unless_its_arithmetic_is_wrong(base):

@@ -105,7 +105,7 @@ def test_the_page_works_in_chromium(page, tmp_path, width):
 def test_only_seeds_of_one_method_on_the_same_problems_are_joined(worlds, tmp_path):
     for seed, right in enumerate((10, 20, 30)):
         summary = scored(tmp_path / f"runs/{seed}", worlds, range(right), "m") / "summary.json"
-        summary.write_text(json.dumps(document(summary) | {"seeds": [seed, 0]}))
+        summary.write_text(json.dumps(document(summary) | {"model_hash": str(seed)}))
     scored(tmp_path / "runs/twin-a", worlds, range(4), "twin")
     scored(tmp_path / "runs/twin-b", worlds, range(8), "twin")
     other = save(tmp_path / "other.jsonl", [{"problem": WORLD, "completion": ""}])

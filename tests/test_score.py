@@ -1,12 +1,5 @@
-import itertools
-import math
-from random import Random
-
 import pytest
-from scipy.stats import binomtest
 from support import WORLD, document, refused, rows, run, save
-
-from secot.evaluation.statistics import paired_difference, pass_at, rate
 
 RIGHT = "<answer>up right right up</answer>"
 WIDE = WORLD | {"world_size_x": 12}
@@ -67,27 +60,3 @@ def test_show_draws_the_mistake_and_keeps_text_from_steering_the_terminal(tmp_pa
 def test_show_writes_the_trace_of_a_bare_problem(tmp_path, capsys):
     run("show", save(tmp_path / "p.jsonl", [{"numbers": [4, 6]}]))
     assert "4 * 6 = 24[SEP4]" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(("hits", "count"), [(0, 5), (3, 10), (600, 600)])
-def test_intervals_are_wilsons(hits, count):
-    ours = rate(hits, count)
-    assert (ours["low"], ours["high"]) == pytest.approx(
-        binomtest(hits, count).proportion_ci(method="wilson")
-    )
-
-
-def test_paired_intervals_cover_the_true_difference():
-    random, covered = Random(0), 0
-    for _ in range(400):
-        draws = [random.random() for _ in range(50)]
-        found = paired_difference(
-            [draw < 0.6 for draw in draws], [0.05 < draw < 0.5 for draw in draws]
-        )
-        covered += found["low"] <= 0.15 <= found["high"]
-    assert 370 <= covered < 400
-
-
-def test_pass_at_k_is_the_mean_over_all_subsets():
-    subsets = list(itertools.combinations([1, 1, 0, 0, 0, 0, 0], 3))
-    assert math.isclose(pass_at(3, 7, 2), sum(map(any, subsets)) / len(subsets))

@@ -429,7 +429,7 @@ def test_tree_mode_trains_on_the_chosen_blocks_and_the_decoy_blocks(base, tmp_pa
     for number, example in enumerate(corpus.examples()):
         texts = [codec.decode(ids.tolist()) for ids, _ in store[number].branches]
         real = ["".join(block) for block in split_blocks(example.completion)]
-        assert texts[-3:] == ["".join(block) for block in example.decoy_blocks]
+        assert texts[-3:] == ["".join(block) for block in example.extra_blocks]
         assert (texts[0], texts[-4], len(texts)) == (real[0], real[-1], min(4, len(real)) + 3)
         assert set(texts[:-3]) <= set(real)
     out = sft(base, folder, tmp_path / "out", max_steps=1, max_blocks=4)

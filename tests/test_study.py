@@ -11,7 +11,7 @@ from published import stand_ins
 from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, started, wait_for
 
 from secot.errors import Interrupted, UserError
-from secot.settings import parse_arguments, read_config
+from secot.flags import parse_arguments, read_config
 from secot.study.design import Design, Resources, read_design
 from secot.study.run import StudySettings
 from secot.study.slurm import job_script, sbatch_command

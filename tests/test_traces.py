@@ -3,10 +3,9 @@ from itertools import product
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SUMS, WORLD
+from support import SUMS, WORLD, graded
 
 from secot.data.splits import split_problems
-from secot.evaluation.samples import Item, graded_row
 from secot.tasks import grade, load_task
 from secot.traces.audit import audit
 from secot.traces.format import MARKERS, TraceFormat
@@ -42,7 +41,7 @@ def test_gold_traces_parse_back_and_pass_checker_and_audit(name, options):
         task, problem, trace_format = example(name, options, number)
         text = gold_completion(task, problem, trace_format)
         for known in (trace_format, None):
-            row = graded_row(task, Item("", "", problem), text, False, known)
+            row = graded(task, problem, text, known)
             assert (row["correct"], row["mistake"]) == (True, None)
             assert all(row["scores"].values()) or trace_format.trace == "direct"
         steps = [s for s in parse_trace(text, trace_format.tree_mode) if s.heading != "Backtrack"]
@@ -121,5 +120,5 @@ def test_any_damage_to_a_trace_gets_a_verdict_and_a_place(name, options, edits):
         at = int(share * len(text))
         text = text[:at] + piece + text[at + length :]
     for known in (trace_format, None):
-        row = graded_row(task, Item("", "", problem), text, False, known)
+        row = graded(task, problem, text, known)
         assert row["correct"] or 0 <= row["mistake"]["start"] <= row["mistake"]["end"] <= len(text)

@@ -61,7 +61,7 @@ def run(arguments: Sequence[str]) -> None:
         return
     if name not in COMMANDS:
         raise UserError(f"unknown command {name!r}; use one of {', '.join(COMMANDS)}")
-    from secot.settings import parse_arguments
+    from secot.flags import parse_arguments
 
     command = COMMANDS[name]
     module = pkgutil.resolve_name(f"secot.{command.module}")

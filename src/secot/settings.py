@@ -1,12 +1,10 @@
-"""Typed settings, from a YAML file and from flags. A flag wins wherever it stands."""
+"""Typed settings, and the YAML files that hold them. `flags` reads them from a command line."""
 
-import argparse
 import difflib
 import os
-import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -16,7 +14,6 @@ from secot.files import open_text
 
 MAX_YAML_CHARS = 1_000_000
 MAX_YAML_VALUES = 100_000
-_HOLD_NAMES = ("methods", "models", "tasks", "tests", "sizes")
 
 
 class Settings(BaseModel):
@@ -39,6 +36,17 @@ class Settings(BaseModel):
         return Path(os.path.expanduser(value)) if isinstance(value, Path) else value
 
     @classmethod
+    def help_epilog(cls) -> str | None:
+        return None
+
+    def unused(self) -> dict[str, str]:
+        """The settings that the others leave without effect, each with words that say when."""
+        return {}
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+    @classmethod
     def of(cls, values: Mapping[str, Any], where: str = "") -> Self:
         """Validate `values`; the first mistake becomes a `UserError` that names its key."""
         try:
@@ -49,6 +57,8 @@ class Settings(BaseModel):
             key = ".".join(map(str, first["loc"]))
             if first["type"] == "extra_forbidden":
                 message = unknown_key(key, cls.model_fields)
+            elif meant := [given for given in values if _are_synonyms(given, key)]:
+                message = unknown_key(meant[0], [key])
             elif first["type"] == "missing":
                 message = f"the setting {key} is required"
             else:
@@ -57,11 +67,22 @@ class Settings(BaseModel):
             raise UserError(f"{where}: {message}" if where else message) from None
 
 
-S = TypeVar("S", bound=Settings)
+_SYNONYMS = (
+    {"out", "output_dir", "output"},
+    {"model", "model_name_or_path"},
+    {"data", "dataset", "dataset_name"},
+)
+"""Training has Hugging Face's names, and the other commands have shorter ones."""
+
+
+def _are_synonyms(one: str, other: str) -> bool:
+    return one != other and any({one, other} <= alike for alike in _SYNONYMS)
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(key.lower(), list(known), n=1)
+    names = list(known)
+    close = [name for name in names if _are_synonyms(key, name)]
+    close = close or difflib.get_close_matches(key.lower(), names, n=1)
     return f"unknown setting {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
 
 
@@ -123,71 +144,3 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
             both = isinstance(value, dict) and isinstance(merged.get(key), dict)
             merged[key] = merge(merged[key], value) if both else value
     return merged
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(message)
-
-
-def _kinds(annotation: Any) -> set[Any]:
-    """The outermost types that an annotation allows."""
-    origin = typing.get_origin(annotation)
-    if origin in (list, dict) or origin is None:
-        nested = isinstance(annotation, type) and not origin and issubclass(annotation, Settings)
-        return {dict if nested else origin or annotation}
-    return {kind for argument in typing.get_args(annotation) for kind in _kinds(argument)}
-
-
-def parse_arguments(cls: type[S], arguments: Sequence[str], prog: str) -> S:
-    parser = _Parser(
-        prog=prog, description=cls.__doc__, allow_abbrev=False, argument_default=argparse.SUPPRESS
-    )
-    parser.add_argument("--config", metavar="FILE", help="A YAML file of these settings.")
-    for name, field in cls.model_fields.items():
-        kinds = _kinds(field.annotation)
-        text = (field.description or "").replace("%", "%%")
-        if not field.is_required() and field.default and dict not in kinds:
-            text += f" (default: {field.default})"
-        if name == cls.positional:
-            parser.add_argument(name, nargs="*" if list in kinds else "?", help=text)
-            continue
-        key = field.alias or name
-        flags = dict.fromkeys([f"--{key}", f"--{key.replace('_', '-')}"])
-        options: dict[str, Any] = {"metavar": "X"}
-        if bool in kinds:
-            options = {"nargs": "?", "const": True, "metavar": "BOOL"}
-        elif list in kinds:
-            options["nargs"] = "+"
-        elif dict in kinds:
-            options = {"type": lambda text, key=key: parse_yaml(text, key), "metavar": "{K: V}"}
-        parser.add_argument(*flags, dest=key, help=text, **options)
-    known, rest = parser.parse_known_args(arguments)
-    given: dict[str, Any] = {k: None if v == "null" else v for k, v in vars(known).items()}
-    config = read_config(given.pop("config")) if "config" in given else {}
-    return cls.of(merge(config, given, _other_flags(rest)))
-
-
-def _other_flags(arguments: list[str]) -> dict[str, Any]:
-    """Flags that are not fields: a trainer's own settings, `--a.b value`, or mistakes."""
-    words = [part for a in arguments for part in (a.split("=", 1) if a[:2] == "--" else [a])]
-    values: dict[str, Any] = {}
-    while words:
-        flag = words.pop(0)
-        if not flag.startswith("--"):
-            raise UserError(f"unexpected argument {flag!r}")
-        value: Any = parse_yaml(words.pop(0), flag) if words and words[0][:2] != "--" else True
-        for key in reversed(_keys_of(flag)):
-            value = {key: value}
-        values = merge(values, value)
-    return values
-
-
-def _keys_of(flag: str) -> list[str]:
-    """A hyphen in a setting means an underscore. In a name that a user chose, it is itself."""
-    keys: list[str] = []
-    is_name = False
-    for part in flag[2:].split("."):
-        keys.append(part if is_name else part.replace("-", "_"))
-        is_name = not is_name and keys[-1] in _HOLD_NAMES
-    return keys

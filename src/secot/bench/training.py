@@ -84,7 +84,7 @@ def _sft_makers(inputs: Inputs, model: str, folder: Path) -> tuple[Any, Any]:
     ]
     # The stock trainer needs a row for each block, and gets as many problems to a step as ours.
     batch = math.ceil(
-        _SFT["per_device_train_batch_size"] * len(rows) / corpus.card["splits"]["train"]["count"]
+        _SFT["per_device_train_batch_size"] * len(rows) / corpus.card.splits["train"].count
     )
 
     def ours(**more: Any) -> Any:

@@ -1,5 +1,7 @@
 """The data card: sizes, lengths and settings of a data set, and the check for leaks."""
 
+import hashlib
+import json
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,8 +13,10 @@ import numpy as np
 
 from secot.data.splits import side_of
 from secot.errors import UserError
-from secot.files import Row, atomic, write_json
-from secot.records.runs import FORMAT_VERSION
+from secot.files import atomic, file_hash, read_rows
+from secot.records.data_card import DataCard, Split, Spread
+
+COMPLETION_LENGTH = "completion characters"
 
 
 class Example(NamedTuple):
@@ -37,25 +41,38 @@ class Tally:
         for name, value in example.measures.items():
             self.measures.setdefault(name, Counter())[round(value, 1)] += 1
 
-    def summary(self) -> Row:
-        return {
-            "count": len(self.keys),
-            "distinct": len(np.unique(self.keys)),
-            "sizes_redrawn": self.sizes_passed,
-            "measures": {name: _spread(counts) for name, counts in self.measures.items()},
-        }
+    def summary(self, file: Path) -> Split:
+        return Split(
+            count=len(self.keys),
+            distinct=len(np.unique(self.keys)),
+            sizes_redrawn=self.sizes_passed,
+            measures={name: _spread(counts) for name, counts in self.measures.items()},
+            sha256=file_hash(file),
+        )
 
 
-def _spread(counts: Counter[float]) -> Row:
+def _spread(counts: Counter[float]) -> Spread:
     values, weights = list(counts), list(counts.values())
     median, high = np.quantile(values, [0.5, 0.99], weights=weights, method="inverted_cdf")
-    return {
-        "min": min(values),
-        "mean": round(float(np.average(values, weights=weights)), 2),
-        "median": float(median),
-        "p99": float(high),
-        "max": max(values),
-    }
+    mean = round(float(np.average(values, weights=weights)), 2)
+    return Spread(min=min(values), mean=mean, median=median, p99=high, max=max(values))
+
+
+def is_unchanged(file: Path, split: Split) -> bool:
+    """Whether a split's file holds the rows that secot wrote, however it has been saved since."""
+    if file_hash(file) == split.sha256:
+        return True
+    digest, lengths = hashlib.sha256(), Counter[float]()
+    for _, row in read_rows(file):
+        digest.update(json.dumps(row).encode() + b"\n")
+        try:
+            lengths[len(row["completion"][-1]["content"])] += 1
+        except (KeyError, IndexError, TypeError):
+            return False
+    if split.sha256:
+        return digest.hexdigest() == split.sha256
+    # A card of version 1 has no hash, but it has the lengths.
+    return lengths.total() == split.count and _spread(lengths) == split.measures[COMPLETION_LENGTH]
 
 
 def refuse_leaks(tallies: dict[str, Tally]) -> None:
@@ -68,26 +85,25 @@ def refuse_leaks(tallies: dict[str, Tally]) -> None:
             )
 
 
-def write_card(folder: Path, facts: Row, tallies: dict[str, Tally]) -> Row:
-    splits = {name: tally.summary() for name, tally in tallies.items()}
-    card = {"format_version": FORMAT_VERSION, **facts, "splits": splits}
-    write_json(folder / "card.json", card)
+def write_card(folder: Path, card: DataCard) -> None:
+    """As `card.json`, and as `README.md` for people."""
+    card.write(folder)
+    facts = card.model_dump(exclude={"splits"})
     lines = ["# Data card", "", *(f"- {key}: `{value}`" for key, value in facts.items())]
-    for name, split in splits.items():
+    for name, split in card.splits.items():
         lines += [
             "",
             f"## {name}",
             "",
-            f"{split['count']:,} rows, of {split['distinct']:,} distinct problems. A size was "
-            f"redrawn {split['sizes_redrawn']:,} times because other splits hold all its problems.",
+            f"{split.count:,} rows, of {split.distinct:,} distinct problems. A size was "
+            f"redrawn {split.sizes_redrawn:,} times because other splits hold all its problems.",
             "",
             "| | min | mean | median | 99th percentile | max |",
             "| --- |" + " ---: |" * 5,
             *(
-                f"| {measure} | {' | '.join(f'{value:g}' for value in spread.values())} |"
-                for measure, spread in split["measures"].items()
+                f"| {measure} | {' | '.join(f'{value:g}' for _, value in spread)} |"
+                for measure, spread in split.measures.items()
             ),
         ]
     with atomic(folder / "README.md") as file:
         file.write("\n".join(lines) + "\n")
-    return card

@@ -39,6 +39,14 @@ class EngineSettings(Settings):
             raise ValueError("shards start engines of their own, so they cannot go with a server")
         return self
 
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if self.server:
+            unused |= dict.fromkeys(("dtype", "vllm_args"), "on a server that is already running")
+        elif self.engine == "transformers":
+            unused["vllm_args"] = "on the transformers engine"
+        return unused
+
 
 def vllm_suits() -> bool:
     """Whether vLLM is the default here."""

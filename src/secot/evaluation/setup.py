@@ -1,5 +1,6 @@
 """A model with its task, trace format and problems: what `eval` and `probe` both start from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +12,15 @@ from secot.data.splits import check_count, split_problems
 from secot.engines.settings import EngineSettings
 from secot.errors import UserError
 from secot.evaluation.samples import Item
-from secot.files import Row, file_hash
-from secot.models.checkpoints import model_hash
+from secot.files import file_hash
+from secot.models.checkpoints import config_file, model_hash
 from secot.models.codec import Codec, Ids
-from secot.models.provenance import read_record
+from secot.models.provenance import read_checkpoint
+from secot.records.checkpoint import Checkpoint
+from secot.records.origin import Origin, resolve
 from secot.records.runs import RunSettings
-from secot.tasks import content_key, load_task, read_problems, recorded_task, source_hashes
+from secot.scratch import hook
+from secot.tasks import content_key, read_problems, source_hashes
 from secot.tasks.base import Message, Task
 from secot.traces.format import Trace, TraceFormat
 
@@ -55,14 +59,25 @@ class SetupSettings(RunSettings, EngineSettings):
         {"model", "problems", "save_minutes", *EngineSettings.speed_settings}
     )
 
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if self.sizes:
+            unused["splits"] = "beside sizes"
+        if self.sizes and not self.problems:
+            unused["count"] = "beside sizes"
+        if self.problems and not (self.splits or self.sizes):
+            unused["problem_seed"] = "on the problems of a file"
+        return unused
+
 
 @dataclass
 class Setup:
-    task_name: str
+    origin: Origin
     task: Task[Any]
-    record: Row
-    """Empty unless secot trained the model on this task."""
+    checkpoint: Checkpoint | None
+    """None unless secot trained the model on this task."""
     trace_format: TraceFormat
+    """Of worked examples and guidance."""
     items: list[Item]
     codec: Codec
     examples: list[Message]
@@ -72,28 +87,59 @@ class Setup:
     @classmethod
     def of(cls, settings: SetupSettings, splits: list[str] | None, untrained_shots: int) -> Self:
         """`splits` are the defaults; None stands for the test mix and the hardest split."""
-        record = read_record(settings.model)
-        if not record and not settings.task:
-            raise UserError(f"{settings.model} was not trained by secot, so give --task")
-        name = recorded_task(record.get("task", ""), settings.task, settings.model)
-        record = record if record.get("task", "").lower() == name.lower() else {}
-        task = load_task(name, record.get("task_options", {}) | settings.task_options)
-        trace_format = TraceFormat.of(record.get("format") or {"trace": "cot"})
-        if settings.trace and settings.trace != trace_format.trace:
-            trace_format = TraceFormat(trace=settings.trace)
-        trace_format = trace_format.resolve(task)
+        config_file(settings.model)
+        checkpoint = read_checkpoint(settings.model)
+        recorded = checkpoint.origin if checkpoint else None
+        origin, task = resolve([recorded], settings.task, settings.task_options, settings.model)
+        if not (recorded and recorded.is_for(origin.task)):
+            checkpoint = None
+        trace_format = origin.steps_format(task, settings.trace)
         items = _items(settings, task, splits)
-        shots = (0 if record else untrained_shots) if settings.shots is None else settings.shots
+        codec = Codec.load(settings.model, settings.trust_remote_code)
+        refuse_unrepresentable(items, task, codec, checkpoint)
+
+        shots = (0 if checkpoint else untrained_shots) if settings.shots is None else settings.shots
         keys = {content_key(task, item.problem) for item in items} if shots else ()
         examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
+
         inputs = {"model": model_hash(settings.model), **source_hashes(task)}
         if settings.problems:
             inputs["problems"] = file_hash(settings.problems)
-        codec = Codec.load(settings.model, settings.trust_remote_code)
-        return cls(name, task, record, trace_format, items, codec, examples, shots, inputs)
+        return cls(origin, task, checkpoint, trace_format, items, codec, examples, shots, inputs)
 
     def prompt_ids(self, problem: Any) -> Ids:
         return self.codec.prompt_ids([*self.examples, *self.task.prompt(problem)])
+
+
+def refuse_unrepresentable(
+    items: Sequence[Item], task: Task[Any], codec: Codec, checkpoint: Checkpoint | None
+) -> None:
+    """A problem that a model has no tokens for would be scored as its failure."""
+    needs_own_tokens = checkpoint and checkpoint.origin.from_scratch and not checkpoint.spells_out
+    for item in items:
+        word = _unknown_text(codec, task.prompt(item.problem))
+        if not word and needs_own_tokens:
+            word = hook.missing_token(task, item.problem, codec)
+        if word:
+            raise UserError(
+                f"the model has no token for {word!r} in the problem {item.id}, so it cannot "
+                "represent it; leave such problems out, or train a model whose tokens cover them"
+            )
+
+
+def _unknown_text(codec: Codec, prompt: Sequence[Message]) -> str | None:
+    """What a tokenizer without byte tokens would replace by its unknown token."""
+    backend = codec.tokenizer.backend_tokenizer
+    if not (unknown := getattr(backend.model, "unk_token", None) or codec.tokenizer.unk_token):
+        return None
+    text = "\n".join(message["content"] for message in prompt)
+    encoding, unknown_id = (
+        backend.encode(text, add_special_tokens=False),
+        backend.token_to_id(unknown),
+    )
+    pieces = zip(encoding.ids, encoding.offsets, strict=True)
+    lost = (text[start:end] for token, (start, end) in pieces if token == unknown_id)
+    return next((piece for piece in lost if piece != unknown), None)
 
 
 def drawn_sizes(
@@ -124,7 +170,8 @@ def _items(settings: SetupSettings, task: Task[Any], splits: list[str] | None) -
         items = items[: settings.count]
     for split, size in drawn_sizes(settings, task, splits).items():
         drawn = split_problems(task, split, settings.problem_seed, range(size))
-        items += [Item(f"{split}-{index}", split, pair[0]) for index, pair in enumerate(drawn)]
+        in_mix = split not in (task.hardest() or ())[:1]
+        items += [Item(f"{split}-{n}", split, pair[0], in_mix) for n, pair in enumerate(drawn)]
     if not items:
         raise UserError("sizes: every split is empty")
     return items

@@ -1,40 +1,91 @@
-"""Rates and their 95% intervals."""
+"""Rates, differences and their 95% intervals.
+
+A rate varies for two reasons: other problems could have been drawn, and another seed could have
+been trained. Each gives a distance from the estimate to a bound, and the distances are added in
+quadrature (Zou and Donner's MOVER).
+
+- Over problems, the interval is Wilson's. Answers to one problem are not independent, so they
+  count as one draw between them (Kish's effective sample size).
+- Over seeds, it is Student's. With one seed there is none, and the interval holds for that model.
+
+`tests/test_statistics.py` checks the coverage by simulation.
+"""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from statistics import NormalDist, fmean, stdev
+from typing import NamedTuple
 
-from secot.files import Row
+from secot.records.rate import Rate
 
 Z = NormalDist().inv_cdf(0.975)
 
+BySeed = Sequence[Sequence[float]]
+"""For each seed, a value from 0 to 1 for each answer. All seeds answer the same problems."""
 
-def rate(hits: float, count: int) -> Row:
-    """With Wilson's interval. It is conservative where `hits` sums shares between 0 and 1."""
+
+class Difference(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def rate(hits: float, count: int, draws: float | None = None) -> Rate:
+    """`draws` is how many independent draws the `count` answers are worth, if fewer."""
     if not count:
-        return {"count": 0, "correct": 0, "rate": None, "low": None, "high": None}
-    share, pull = hits / count, Z * Z / count
+        return Rate(count=0, correct=0, rate=None, low=None, high=None)
+    low, high = wilson(hits / count, draws or count)
+    return Rate(count=count, correct=hits, rate=hits / count, low=low, high=high)
+
+
+def wilson(share: float, draws: float) -> tuple[float, float]:
+    """It is conservative where each draw is itself a share between 0 and 1."""
+    pull = Z * Z / draws
     centre = (share + pull / 2) / (1 + pull)
-    half = Z * math.sqrt(max(share * (1 - share), 0) / count + pull / (4 * count)) / (1 + pull)
-    low, high = (centre - half if hits else 0.0), (centre + half if hits < count else 1.0)
-    return {"count": count, "correct": hits, "rate": share, "low": low, "high": high}
+    half = Z * math.sqrt(max(share * (1 - share), 0) / draws + pull / (4 * draws)) / (1 + pull)
+    return (centre - half if share else 0.0), (centre + half if share < 1 else 1.0)
 
 
-def paired_difference(first: Sequence[float], second: Sequence[float]) -> Row:
-    """The mean of first - second over the same problems, with Bonett and Price's interval.
+def independent_draws(problems: Sequence[Hashable]) -> float:
+    """What answers to these problems are worth: the number of problems, if each has as many."""
+    return len(problems) ** 2 / sum(count**2 for count in Counter(problems).values())
 
-    That interval adds one pair that favours each side, so it never has zero width.
+
+def rate_over(values: BySeed, problems: Sequence[Hashable]) -> Rate:
+    """The mean over answers and seeds. `problems` tells which problem each answer is to."""
+    if not problems:
+        return rate(0, 0)
+    hits = sum(values[0]) if len(values) == 1 else fmean(map(sum, values))
+    share = hits / len(problems)
+    low, high = wilson(share, independent_draws(problems))
+    if seeds := _over_seeds(values):
+        low = max(0.0, share - math.hypot(share - low, seeds))
+        high = min(1.0, share + math.hypot(high - share, seeds))
+    return Rate(count=len(problems), correct=hits, rate=share, low=low, high=high)
+
+
+def paired_difference(first: BySeed, second: BySeed, problems: Sequence[Hashable]) -> Difference:
+    """The mean of first - second on the same problems. The two may have different seeds.
+
+    Over problems the interval is Bonett and Price's. It adds one pair that favours each side, so it
+    never has zero width.
     """
-    differences = [a - b for a, b in zip(first, second, strict=True)]
-    padded = [*differences, 1, -1]
-    centre = fmean(padded)
-    half = Z * math.sqrt((fmean(d * d for d in padded) - centre**2) / len(padded))
-    return {
-        "count": len(differences),
-        "rate": fmean(differences),
-        "low": max(centre - half, -1),
-        "high": min(centre + half, 1),
-    }
+    means = [map(fmean, zip(*values, strict=True)) for values in (first, second)]
+    differences = [a - b for a, b in zip(*means, strict=True)]
+    draws, mean = independent_draws(problems), fmean(differences)
+    centre = draws * mean / (draws + 2)
+    square = (draws * fmean(d * d for d in differences) + 2) / (draws + 2)
+    over_problems = Z * math.sqrt((square - centre**2) / (draws + 2))
+    half = math.hypot(over_problems, _over_seeds(first), _over_seeds(second))
+    return Difference(mean, max(centre - half, -1), min(centre + half, 1))
+
+
+def _over_seeds(values: BySeed) -> float:
+    if len(values) < 2:
+        return 0
+    low, high = mean_interval([fmean(seed) for seed in values])
+    return (high - low) / 2
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:

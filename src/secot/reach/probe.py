@@ -1,7 +1,12 @@
-"""`secot probe`: how far each problem's solution lies out of a model's reach."""
+"""`secot probe`: how far each problem's solution lies out of a model's reach.
+
+I_eff is the surprisal of the solution's first steps under the unguided prompt. The probe sets it
+beside what it is meant to predict: how often rollouts arrive where those steps lead, from each
+stage of guidance. The paper works on a synthetic MDP; here the policy is a language model.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -12,16 +17,29 @@ from secot.decoding.resumable import resumably
 from secot.engines.base import Engine
 from secot.engines.opening import open_engine
 from secot.errors import UserError
-from secot.evaluation.samples import Item, describe_task, percent
+from secot.evaluation.samples import Item
 from secot.evaluation.setup import Setup, SetupSettings
-from secot.evaluation.statistics import rate
-from secot.files import Row, read_json, stable_hash, write_json, write_rows
+from secot.evaluation.statistics import rate_over
+from secot.evaluation.summary import sizes_of
+from secot.files import Row, stable_hash, write_rows
 from secot.reach.fit import fit
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, plan_row
 from secot.reach.rollouts import Walker
 from secot.reach.surprisal import policy_gap, surprisal
-from secot.records.runs import FORMAT_VERSION, open_run, staged
+from secot.records.probe import (
+    PROBED,
+    AtTemperature,
+    Estimate,
+    Guidance,
+    Means,
+    ProbedProblem,
+    ProbeSummary,
+    Stage,
+    Surprisal,
+)
+from secot.records.rate import Rate
+from secot.records.runs import open_run, staged
 
 
 class ProbeSettings(SetupSettings):
@@ -50,8 +68,13 @@ class ProbeSettings(SetupSettings):
 
     free_on_resume = SetupSettings.free_on_resume | {"chunk"}
 
+    def unused(self) -> dict[str, str]:
+        return super().unused() | (
+            {} if self.rare_effort else {"rare_repeats": "with rare_effort 0"}
+        )
 
-def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[Row]:
+
+def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[ProbedProblem]:
     task, temperature = setup.task, settings.temperature
     guide = Guide(task, item.problem, setup.trace_format, setup.codec, setup.examples)
     walker = Walker(guide, settings.radius, settings.max_new_tokens, settings.horizon)
@@ -66,110 +89,128 @@ def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[R
         together([walker.stage(0, settings.rollouts, other, seed) for other in others]),
         together([surprisal(guide, other) for other in others]),
     ]
-    measured, gap, stages, sweep, sweep_nats = yield from together(parts)
+    measured, gap, found, sweep, sweep_nats = yield from together(parts)
+    stages = [Stage.of(stage) for stage in found]
     rare = None
-    if settings.rare_effort and not stages[0]["hit"]["correct"]:
-        rare = yield from walker.rare(
-            settings.rare_effort, settings.rare_repeats, temperature, seed
-        )
+    if settings.rare_effort and not stages[0].hit.correct:
+        effort = settings.rare_effort, settings.rare_repeats
+        rare = Estimate.of((yield from walker.rare(*effort, temperature, seed)))
     states = [guide.tree.root, *(branch.state for branch in guide.tree.path[:count])]
     distances = [task.state_distance(state, states[-1]) for state in states]
-    in_reach = stages[0]["solved"]["rate"] > settings.threshold
-    useful = next((s["guidance_steps"] for s in stages[1:] if s["solved"]["correct"]), None)
-    viable = all(stage["hit"]["rate"] > settings.threshold for stage in stages)
-    return {
-        "id": item.id,
-        "split": item.split,
-        "problem": task.dump(item.problem),
-        "plan": plan_row(in_reach, 0 if in_reach else useful, viable),
-        "steps": count,
-        **measured,
-        "distances": [None if math.isinf(distance) else distance for distance in distances],
-        "spectral_gap": gap,
-        "stages": stages,
-        "sweep": [s | {"i_eff": n["i_eff"]} for s, n in zip(sweep, sweep_nats, strict=True)],
-        "rare": rare,
-    }
+    return ProbedProblem(
+        id=item.id,
+        split=item.split,
+        problem=task.dump(item.problem),
+        plan=_guidance(stages, settings.threshold),
+        steps=count,
+        surprisal=Surprisal.of(measured),
+        distances=[None if math.isinf(distance) else distance for distance in distances],
+        spectral_gap=gap,
+        stages=stages,
+        sweep=[Stage.of(s).but(i_eff=n["i_eff"]) for s, n in zip(sweep, sweep_nats, strict=True)],
+        rare=rare,
+    )
 
 
-def _over_problems(stages: Sequence[Row], key: str) -> Row:
-    """Problems, not rollouts, are the independent draws."""
-    return rate(sum(stage[key]["rate"] for stage in stages), len(stages))
+def _guidance(stages: Sequence[Stage], threshold: float) -> Guidance:
+    in_reach = (stages[0].solved.rate or 0) > threshold
+    useful = next((stage.guidance_steps for stage in stages[1:] if stage.solved.correct), None)
+    viable = all((stage.hit.rate or 0) > threshold for stage in stages)
+    return Guidance.of(plan_row(in_reach, 0 if in_reach else useful, viable))
 
 
-def _summary(rows: Sequence[Row], settings: ProbeSettings) -> Row:
-    def mean(key: str) -> float | None:
-        values = [row[key] for row in rows if row[key] is not None]
-        return fmean(values) if values else None
+def _means(probed: Sequence[ProbedProblem]) -> Means:
+    def of_known(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else None
 
-    keys = ("i_eff", "i_eff_per_token", "i_eff_legal", "i_eff_wrong", "spectral_gap")
-    unguided = [row["stages"][0] for row in rows]
-    every = [stage for row in rows for stage in row["stages"]]
-    sweeps = [[{**row["stages"][0], "i_eff": row["i_eff"]}, *row["sweep"]] for row in rows]
-    return {
-        "count": len(rows),
-        "means": {key: mean(key) for key in keys},
-        "hit": _over_problems(unguided, "hit"),
-        "solved": _over_problems(unguided, "solved"),
-        "cut_off_share": sum(stage["cut_off"] for stage in every) / len(every) / settings.rollouts,
-        "in_reach": rate(sum(row["plan"]["in_reach"] for row in rows), len(rows)),
-        "viable": rate(sum(row["plan"]["viable"] for row in rows), len(rows)),
-        "temperatures": [
-            {
-                "temperature": column[0]["temperature"],
-                "i_eff": fmean(stage["i_eff"] for stage in column),
-                "hit": _over_problems(column, "hit"),
-            }
+    return Means(
+        i_eff=fmean(p.surprisal.i_eff for p in probed),
+        i_eff_per_token=fmean(p.surprisal.i_eff_per_token for p in probed),
+        i_eff_legal=of_known(p.surprisal.i_eff_legal for p in probed),
+        i_eff_wrong=fmean(p.surprisal.i_eff_wrong for p in probed),
+        spectral_gap=of_known(p.spectral_gap for p in probed),
+    )
+
+
+def _summarise(
+    probed: Sequence[ProbedProblem], settings: ProbeSettings, setup: Setup, engine: str
+) -> ProbeSummary:
+    problems = [stable_hash(p.problem) for p in probed]
+
+    def over_problems(shares: Iterable[float | None]) -> Rate:
+        """Problems, not rollouts, are the independent draws."""
+        return rate_over([[share or 0 for share in shares]], problems)
+
+    every_stage = [stage for p in probed for stage in p.stages]
+    sweeps = [[p.stages[0].but(i_eff=p.surprisal.i_eff), *p.sweep] for p in probed]
+    return ProbeSummary(
+        name=settings.name or (setup.checkpoint.method if setup.checkpoint else settings.model),
+        origin=setup.origin,
+        sizes=sizes_of(setup.task),
+        guidance_format=setup.trace_format,
+        engine=engine,
+        rollouts=settings.rollouts,
+        radius=settings.radius,
+        max_new_tokens=settings.max_new_tokens,
+        threshold=settings.threshold,
+        count=len(probed),
+        means=_means(probed),
+        hit=over_problems(p.stages[0].hit.rate for p in probed),
+        solved=over_problems(p.stages[0].solved.rate for p in probed),
+        cut_off_share=fmean(stage.cut_off for stage in every_stage) / settings.rollouts,
+        in_reach=over_problems(p.plan.in_reach for p in probed),
+        viable=over_problems(p.plan.viable for p in probed),
+        temperatures=[
+            AtTemperature(
+                temperature=column[0].temperature,
+                i_eff=fmean(stage.i_eff or 0 for stage in column),
+                hit=over_problems(stage.hit.rate for stage in column),
+            )
             for column in zip(*sweeps, strict=True)
         ],
-        "fit": fit(rows, settings.threshold),
-    }
+        fit=fit(probed, settings.threshold),
+    )
 
 
 def probe(settings: ProbeSettings) -> Row:
     """Write `probe.jsonl`, `plan.jsonl` and `summary.json`, and return the summary."""
     settings = staged(settings, "probe")
     setup = Setup.of(settings, ["train"], untrained_shots=2)
-    if setup.trace_format.trace not in ("cot", "se-cot"):
-        raise UserError(
-            f"the probe follows steps in one reply, and {setup.trace_format.trace} has none"
-        )
+    if (trace := setup.trace_format.trace) not in ("cot", "se-cot"):
+        raise UserError(f"the probe follows steps in one reply, and {trace} has none")
     with open_run(settings.out, "probe", settings, setup.inputs) as run:
         if run.finished:
-            return dict(read_json(settings.out / "summary.json"))
+            return ProbeSummary.read(settings.out).dump()
 
         def work(engine: Engine, items: Sequence[Item]) -> list[Row]:
             searches = [probe_problem(settings, setup, item) for item in items]
-            return [row for row, _ in drive(engine, searches)]
+            return [found.dump() for found, _ in drive(engine, searches)]
 
         journal = settings.out / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
-            rows = resumably(
-                engine, setup.items, work, journal, settings.chunk, settings.save_minutes, "probe"
-            )
-        summary = {
-            "format_version": FORMAT_VERSION,
-            "name": settings.name or setup.record.get("method") or settings.model,
-            **describe_task(setup.task_name, setup.task),
-            "format": setup.trace_format.model_dump(),
-            "engine": engine.name,
-            **settings.model_dump(include={"rollouts", "radius", "max_new_tokens", "threshold"}),
-            **_summary(rows, settings),
-        }
-        plan = ({key: row[key] for key in ("id", "split", "problem")} | row["plan"] for row in rows)
-        write_rows(settings.out / "probe.jsonl", rows)
+            saving = journal, settings.chunk, settings.save_minutes
+            rows = resumably(engine, setup.items, work, *saving, "probe")
+        probed = [ProbedProblem.of(row) for row in rows]
+        plan = [
+            {"id": p.id, "split": p.split, "problem": p.problem, **p.plan.dump()} for p in probed
+        ]
+        summary = _summarise(probed, settings, setup, engine.name)
+        write_rows(settings.out / PROBED, rows)
         write_rows(settings.out / PLAN, plan)
-        write_json(settings.out / "summary.json", summary)
-        run.scratch.append(journal)
-        return summary
+        summary.write(settings.out)
+        run.temporary.append(journal)
+        return summary.dump()
 
 
-def print_probe(summary: Row) -> None:
-    print(f"{summary['count']} problems, {summary['rollouts']} rollouts per stage")
-    for key, value in summary["means"].items():
+def print_probe(stored: Row) -> None:
+    summary = ProbeSummary.of(stored)
+    print(f"{summary.count} problems, {summary.rollouts} rollouts per stage")
+    for key, value in summary.means:
         if value is not None:
             print(f"  mean {key:18}{value:.4g}")
-    for key in ("hit", "solved", "in_reach", "viable"):
-        print(f"  {key.replace('_', ' '):23}{percent(summary[key])}")
-    for name, result in (summary["fit"] or {"predictors": {}})["predictors"].items():
-        print(f"  held-out log loss {result['held_out_loss']:.4f} from {name}")
+    rates = summary.hit, summary.solved, summary.in_reach, summary.viable
+    for label, share in zip(("hit", "solved", "in reach", "viable"), rates, strict=True):
+        print(f"  {label:23}{share}")
+    for name, predictor in summary.fit.predictors.items() if summary.fit else ():
+        print(f"  held-out log loss {predictor.held_out_loss:.4f} from {name}")

@@ -75,8 +75,8 @@ class Walker:
         return {
             "guidance_steps": given,
             "temperature": temperature,
-            "hit": rate(len(hits), rollouts),
-            "solved": rate(sum(judged[ids][1] for ids in replies), rollouts),
+            "hit": rate(len(hits), rollouts).dump(),
+            "solved": rate(sum(judged[ids][1] for ids in replies), rollouts).dump(),
             "cut_off": sum(not ids or ids[-1] not in guide.codec.stop_ids for ids in replies),
             "hit_steps": sorted(max(visit.step - given, 0) for visit in hits),
         }

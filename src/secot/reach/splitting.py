@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from secot.decoding.driver import Search, together
-from secot.evaluation.statistics import mean_interval, rate
+from secot.evaluation.statistics import mean_interval, wilson
 from secot.files import Row, stable_hash
 from secot.reach.mdp import Mdp
 
@@ -45,7 +45,7 @@ def _one_run(
         clones = survivors * whole + random.sample(survivors, rest)
         survivors = yield from advance(clones, level, stable_hash(seed, level))
         if not survivors:
-            return 0.0, estimate * rate(0, effort)["high"]
+            return 0.0, estimate * wilson(0, effort)[1]
         estimate *= len(survivors) / effort
     return estimate, estimate
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from secot.files import read_json
+from secot.records.data_card import DataCard
+from secot.records.run import RunRecord
 
 _MODEL = (
     *(
@@ -23,7 +24,7 @@ _ANSWERS = ("summary.json", ".journal.jsonl", ".journal.answers")
 _PAGE = ("report.html", "findings.json")
 _SHELVES = ("figures/*.png", "figures/*.pdf", "tables/*.csv", "tables/*.md", "tables/*.tex")
 _PATTERNS = {
-    "data": ("card.json", "README.md", ".answers.jsonl"),
+    "data": ("card.json", "README.md", ".answers.jsonl", ".*.part"),
     "sft": _TRAINING,
     "grpo": _TRAINING,
     "eval": (*_ANSWERS, "samples.jsonl"),
@@ -37,8 +38,8 @@ _PATTERNS = {
 def written_by(command: str, folder: Path) -> list[Path]:
     patterns = [*_PATTERNS[command], ".*.draft"]
     if command == "data" and (folder / "card.json").exists():
-        patterns += [f"{split}.jsonl" for split in read_json(folder / "card.json")["splits"]]
-    recorded = read_json(folder / "run.json").get("shelved", [])
+        patterns += [f"{split}.jsonl" for split in DataCard.read(folder).splits]
+    recorded = RunRecord.read(folder).shelved
     named = [folder / name for name in shelved(command, folder) if name in recorded]
     return [*(path for pattern in patterns for path in folder.glob(pattern)), *named]
 

@@ -12,35 +12,59 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import Field
 
-from secot import __version__
 from secot.errors import UserError
-from secot.files import Row, read_json, write_json
+from secot.files import Row
 from secot.records.outputs import shelved, written_by
+from secot.records.run import RunRecord, library_versions, read_run, run_in
 from secot.settings import Settings
 from secot.tasks import TASK_CODE
 
-FORMAT_VERSION = 1
-_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "vllm", "deepspeed", "numpy")
 _REPLACEMENT, _CLEARED = ".replacement", ".cleared"
 _BOOKKEEPING = {".lock", "run.json", ".run.json.draft"}
+
+__all__ = [
+    "Run",
+    "RunSettings",
+    "begin_run",
+    "exclusive",
+    "is_busy",
+    "open_run",
+    "read_run",
+    "remove",
+    "staged",
+]
 
 
 class RunSettings(Settings):
     overwrite: bool = False
     """Replace an earlier secot run in the output folder, once the new one is complete."""
+    allow_unused: list[str] = Field(default=[])
+    """Settings to accept even if they have no effect on this run."""
 
     free_on_resume: ClassVar[frozenset[str]] = frozenset()
     """Settings that may change between attempts: speed knobs, and paths whose content is hashed."""
 
     def deciding_values(self, with_defaults: bool = True) -> Row:
-        passed_over = {"overwrite", "out", "output_dir", *self.free_on_resume}
+        passed_over = {"overwrite", "allow_unused", "out", "output_dir", *self.free_on_resume}
         return self.model_dump(mode="json", exclude=passed_over, exclude_defaults=not with_defaults)
+
+    def refuse_unused(self) -> None:
+        for key, when in self.unused().items():
+            self.refuse_given(key, when)
+
+    def refuse_given(self, key: str, when: str) -> None:
+        """For a setting that has no effect on this run. `when` says why."""
+        is_default = getattr(self, key) == type(self).model_fields[key].default
+        if not is_default and key not in self.allow_unused:
+            raise UserError(
+                f"{key} has no effect {when}; leave it out, or add --allow_unused {key}"
+            )
 
 
 S = TypeVar("S", bound=RunSettings)
@@ -49,39 +73,17 @@ S = TypeVar("S", bound=RunSettings)
 @dataclass
 class Run:
     folder: Path
-    record: Row
-    scratch: list[Path] = field(default_factory=list)
+    record: RunRecord
+    temporary: list[Path] = field(default_factory=list)
     """What is needed only to resume. It goes once the run is marked complete."""
 
     @property
     def finished(self) -> bool:
-        return bool(self.record["status"] == "complete")
+        return self.record.status == "complete"
 
     def note(self, **facts: Any) -> None:
-        self.record.update(facts)
-        write_json(self.folder / "run.json", self.record)
-
-
-def read_versioned(path: Path) -> Row:
-    record = read_json(path)
-    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-        raise UserError(f"{path} was not written by secot")
-    if record["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} has format version {record['format_version']}; upgrade secot")
-    return record
-
-
-def read_run(folder: Path, *commands: str) -> Row:
-    """The record of a finished run of one of `commands`."""
-    wanted = " or ".join(f"`secot {command}`" for command in commands)
-    if not (folder / "run.json").is_file():
-        raise UserError(f"{folder} has no run.json; expected the output of {wanted}")
-    record = read_versioned(folder / "run.json")
-    if record["command"] not in commands:
-        raise UserError(f"{folder} is from `secot {record['command']}`; expected {wanted}")
-    if record["status"] != "complete":
-        raise UserError(f"{folder} is unfinished; run `secot {record['command']}` again to resume")
-    return record
+        self.record = self.record.but(**facts)
+        self.record.write(self.folder)
 
 
 @contextmanager
@@ -89,9 +91,9 @@ def exclusive(folder: Path, command: str) -> Iterator[None]:
     """Hold a folder that is new, empty, or from an earlier `command`."""
     if folder.is_file():
         raise UserError(f"{folder} is a file; the output must be a folder")
-    if (folder / "run.json").exists():
-        if (earlier := read_versioned(folder / "run.json")["command"]) != command:
-            raise UserError(f"{folder} is from `secot {earlier}`; choose another folder")
+    if earlier := run_in(folder):
+        if earlier.command != command:
+            raise UserError(f"{folder} is from `secot {earlier.command}`; choose another folder")
     elif folder.exists() and _contents(folder):
         raise UserError(f"{folder} holds files that secot did not write; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,17 +110,18 @@ def exclusive(folder: Path, command: str) -> Iterator[None]:
 
 def staged(settings: S, command: str, key: str = "out") -> S:
     """The settings with the folder that this attempt writes to, for `open_run`."""
+    settings.refuse_unused()
     folder: Path = getattr(settings, key)
     replacement = folder / _REPLACEMENT
     if (replacement / _CLEARED).exists():  # A kill came while the new result was moving in.
         with exclusive(folder, command):
             _move_in(replacement, command)
-    if not (settings.overwrite and (folder / "run.json").is_file()):
+    earlier = run_in(folder)
+    if not (settings.overwrite and earlier):
         return settings
-    earlier = read_versioned(folder / "run.json")
-    if earlier["command"] != command:
+    if earlier.command != command:
         return settings  # `open_run` refuses it.
-    if earlier["status"] != "complete" and not _difference(earlier, settings, earlier["inputs"]):
+    if earlier.status != "complete" and not _difference(earlier, settings, earlier.inputs):
         return settings  # It is this command's own unfinished attempt.
     _refuse_deleting_inputs(settings, folder, command)
     return settings.model_copy(update={key: replacement})
@@ -130,12 +133,16 @@ def open_run(
 ) -> Iterator[Run]:
     """Claim `folder`, and mark it complete when the block ends without an error."""
     created, replaces = not folder.exists(), folder.name == _REPLACEMENT
+    earlier = run_in(folder)
+    done = earlier and (earlier.command, earlier.status) == (command, "complete")
+    if earlier and done and not replaces and not _difference(earlier, settings, dict(inputs)):
+        print(f"{folder} is already complete", file=sys.stderr)
+        yield Run(folder, earlier)  # With no lock, since the disk may be read-only.
+        return
     with ExitStack() as locks:
         for held in [folder.parent, folder] if replaces else [folder]:
             locks.enter_context(exclusive(held, command))
         run = _claim(folder, command, settings, dict(inputs))
-        if run.finished:
-            print(f"{folder} is already complete", file=sys.stderr)
         try:
             yield run
         except Exception:
@@ -146,7 +153,7 @@ def open_run(
             raise
         if not run.finished:
             run.note(status="complete", shelved=shelved(command, folder))
-            remove(*run.scratch)
+            remove(*run.temporary)
         if replaces:
             _move_in(folder, command)
 
@@ -155,9 +162,7 @@ def _move_in(replacement: Path, command: str) -> None:
     """Put a complete result in the place of the old one. After a kill, this can start again."""
     folder = replacement.parent
     if not (replacement / _CLEARED).exists():
-        Run(folder, read_versioned(folder / "run.json")).note(
-            status="replaced", inputs={"replaced": "in part"}
-        )
+        Run(folder, RunRecord.read(folder)).note(status="replaced", inputs={"replaced": "in part"})
         _delete_outputs(folder, command)
         (replacement / _CLEARED).touch()
     for path in [path for path in replacement.rglob("*") if path.is_file()]:
@@ -169,10 +174,9 @@ def _move_in(replacement: Path, command: str) -> None:
                 target.replace(kept)
                 print(f"{target} was in the way, and is now {kept.name}", file=sys.stderr)
             path.replace(target)
-    if (replacement / "run.json").exists():
-        record = read_versioned(replacement / "run.json")
-        own = {key: str(folder) for key in ("out", "output_dir") if key in record["settings"]}
-        Run(folder, record).note(settings=record["settings"] | own)
+    if record := run_in(replacement):
+        own = {key: str(folder) for key in ("out", "output_dir") if key in record.settings}
+        Run(folder, record).note(settings=record.settings | own)
     shutil.rmtree(replacement, ignore_errors=True)
 
 
@@ -218,8 +222,7 @@ def remove(*paths: Path) -> None:
 
 
 def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Run:
-    if (folder / "run.json").exists():
-        earlier = read_versioned(folder / "run.json")
+    if earlier := run_in(folder):
         difference = _difference(earlier, settings, inputs)
         if not difference:
             return Run(folder, earlier)
@@ -234,34 +237,26 @@ def _claim(folder: Path, command: str, settings: RunSettings, inputs: Row) -> Ru
 
 
 def begin_run(folder: Path, command: str, settings: Settings, inputs: Row) -> Run:
-    run = Run(folder, {})
-    run.note(
-        format_version=FORMAT_VERSION,
+    record = RunRecord(
         command=command,
         status="running",
-        settings=settings.model_dump(mode="json", by_alias=True),
+        settings=settings.stored(),
         inputs=inputs,
-        versions=_versions(),
+        versions=library_versions(),
     )
-    return run
+    record.write(folder)
+    return Run(folder, record)
 
 
-def _difference(earlier: Row, settings: RunSettings, inputs: Row) -> str | None:
+def _difference(earlier: RunRecord, settings: RunSettings, inputs: Row) -> str | None:
     # Validating the stored settings fills in any that a later release has added.
-    then, now = type(settings).of(earlier["settings"]).deciding_values(), settings.deciding_values()
+    then, now = type(settings).of(earlier.settings).deciding_values(), settings.deciding_values()
     for key in then | now:
         if then.get(key) != now.get(key):
             return f"{key}={then.get(key)!r} (now {now.get(key)!r})"
-    for key in earlier["inputs"] | inputs:
-        unrecorded = key == TASK_CODE and key not in earlier["inputs"]
-        if earlier["inputs"].get(key) != inputs.get(key) and not unrecorded:
+    for key in earlier.inputs | inputs:
+        # 0.1.0 did not record a task's code.
+        unrecorded = key == TASK_CODE and key not in earlier.inputs
+        if earlier.inputs.get(key) != inputs.get(key) and not unrecorded:
             return f"different {key}"
     return None
-
-
-def _versions() -> dict[str, str]:
-    versions = {"secot": __version__, "python": sys.version.split()[0]}
-    for name in _LIBRARIES:
-        for distribution in metadata.distributions(name=name):
-            versions.setdefault(name, distribution.version)
-    return versions

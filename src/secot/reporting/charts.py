@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secot.errors import printable
-from secot.files import Row
+from secot.records.rate import Rate
 
 COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #555555".split()
 _MARKS = "os^Dv"
@@ -25,8 +25,8 @@ class Point(NamedTuple):
     high: float | None = None
 
 
-def rate_point(x: float, figure: Row) -> Point:
-    return Point(x, figure["rate"], figure["low"], figure["high"])
+def rate_point(x: float, rate: Rate) -> Point:
+    return Point(x, rate.rate or 0, rate.low, rate.high)
 
 
 @contextmanager
@@ -113,17 +113,17 @@ def curves(
     return figure
 
 
-def bars(panels: Mapping[str, Mapping[str, Row]]) -> Any:
-    """A panel per figure, and in each a rate with its interval per method."""
+def bars(panels: Mapping[str, Mapping[str, Rate]]) -> Any:
+    """A panel per subset, and in each a rate with its interval per method."""
     labels = list(next(iter(panels.values())))
     figure = canvas(9.6, 0.9 + 0.32 * len(labels))
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, rates) in zip(row, panels.items(), strict=True):
         for place, (label, colour) in enumerate(zip(labels, cycle(COLOURS))):
-            if (shown := rates[label])["count"]:
-                axes.barh(place, shown["rate"], 0.66, color=colour)
-                axes.hlines(place, shown["low"], shown["high"], color="black", lw=1)
-                axes.text(shown["high"] + 0.02, place, f"{shown['rate']:.1%}", va="center", size=8)
+            if (shown := rates[label]).high is not None:
+                axes.barh(place, shown.rate, 0.66, color=colour)
+                axes.hlines(place, shown.low, shown.high, color="black", lw=1)
+                axes.text(shown.high + 0.02, place, f"{shown.rate:.1%}", va="center", size=8)
         axes.set_title(title, loc="left")
         axes.set(xlim=(0, 1.32), xticks=[0, 0.5, 1])
         axes.spines["bottom"].set_bounds(0, 1)

@@ -4,25 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from secot.evaluation.samples import (
-    COSTS,
-    SUBSETS,
-    budget_text,
-    ceiling_text,
-    percent,
-    subset_names,
-)
-from secot.evaluation.statistics import paired_difference, rate
-from secot.files import Row
+from secot.evaluation.statistics import Difference, pass_at, rate_over
+from secot.evaluation.summary import ceiling_text, mean_cost
+from secot.records.evaluation import CUT_OFF, SUBSETS, Cost, Subset
+from secot.records.origin import Ranges
 from secot.reporting.blocks import Block, Chart, Section, Table
 from secot.reporting.charts import Point, bars, boxes, curves, heat_maps, rate_point
 from secot.reporting.failures import failure_cards
-from secot.reporting.results import Method
+from secot.reporting.results import Method, is_correct
 from secot.tasks.base import Task
+from secot.traces.format import TraceFormat
 
 MAX_ALL_PAIRS = 10
 _BINS = 12
@@ -31,57 +26,60 @@ _BINS = 12
 def comparison_section(
     name: str, methods: Sequence[Method], task: Task[Any] | None, failures: int
 ) -> Section:
-    every, methods = methods, [m for m in methods if ", step " not in m.label] or methods
-    facts = methods[0].facts
+    snapshots = [method for method in methods if method.snapshot_step is not None]
+    methods = [method for method in methods if method.snapshot_step is None] or [
+        Method(f"{m.label}, step {m.snapshot_step}", m.results) for m in snapshots
+    ]
+    summary = methods[0].summary
     # Methods that were trained on different sizes have no range in common.
-    ranges = [method.facts["training_range"] for method in methods]
+    ranges = [method.summary.origin.training_range or {} for method in methods]
     common = ranges[0] if all(other == ranges[0] for other in ranges) else {}
-    figures = {
+    subsets = {
         key: label
-        for key, label in subset_names(facts).items()
-        if any(method.figure(key)["count"] for method in methods)
+        for key, label in summary.sizes.subset_names.items()
+        if any(method.places[key] for method in methods)
     }
-    if "outside" not in figures:
-        figures.pop("inside", None)
+    if "outside" not in subsets:
+        subsets.pop("inside", None)
     if not common:
-        figures = {key: label for key, label in figures.items() if key in ("mix", "hardest")}
+        subsets = {key: label for key, label in subsets.items() if key in ("mix", "hardest")}
     blocks = [
-        *_success(methods, figures),
+        *_success(methods, subsets),
         *_by_size(methods, common),
-        *_differences(methods, figures),
+        *_differences(methods, subsets),
         *_by_feature(methods),
-        *_over_training(methods, every),
+        *_over_training(methods, snapshots),
         *_lengths_and_cost(methods, common),
         *_failure_kinds(methods),
         *failure_cards(methods, task, failures),
         *_provenance(methods, task),
     ]
-    splits = Counter(row["split"] for row in methods[0].results[0].rows)
+    splits = Counter(sample.split for sample in methods[0].samples)
     lead = "Problems: " + ", ".join(f"{count:,} from {split}" for split, count in splits.items())
     if common:
         lead += ". Training range: " + ", ".join(
             f"{a} {r[0]:g} to {r[1]:g}" for a, r in common.items()
         )
-    return Section(name, facts["task"], lead + ".", blocks, list(_findings(methods, figures)))
+    return Section(name, summary.origin.task, lead + ".", blocks, list(_findings(methods, subsets)))
 
 
-def _capped(text: str | None, figure: str, *methods: Method) -> str | None:
+def _capped(text: object, subset: Subset | Literal["all"], *methods: Method) -> str | None:
     """A cell, with the ceiling of each method that had no room for some of its problems."""
     named = len(methods) > 1
     ceilings = [
-        (f"{method.label} " if named else "") + ceiling_text(method.ceiling(figure))
+        (f"{method.label} " if named else "") + ceiling_text(method.ceiling(subset))
         for method in methods
-        if method.ceiling(figure) < 1
+        if method.ceiling(subset) < 1
     ]
-    return text and ", ".join([text, *ceilings])
+    return ", ".join([str(text), *ceilings]) if text else None
 
 
-def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Block]:
-    def titled(key: str) -> str:
-        counts = sorted({method.figure(key)["count"] for method in methods})
-        return f"{figures[key]} (n = {' or '.join(map(str, counts))})"
+def _success(methods: Sequence[Method], subsets: dict[Subset, str]) -> Iterator[Block]:
+    def titled(key: Subset) -> str:
+        counts = sorted({len(method.places[key]) for method in methods})
+        return f"{subsets[key]} (n = {' or '.join(map(str, counts))})"
 
-    note = "95% Wilson intervals over problems."
+    note = "95% intervals over problems, and over seeds where there are several."
     if any(method.trace == "se-cot-tree" for method in methods):
         note += (
             " In tree mode a decoder keeps the queue, so it is a method of its own and not the "
@@ -90,125 +88,119 @@ def _success(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Blo
     if capped := [m for m in methods if m.cannot_fit]:
         ceilings = "; ".join(f"{m.label}, {ceiling_text(m.ceiling('all'))}" for m in capped)
         note += f" Some problems cannot fit the budget or the context: {ceilings}."
-    panels = {titled(key): {m.label: m.figure(key) for m in methods} for key in figures}
+    panels = {titled(key): {m.label: m.success(key) for m in methods} for key in subsets}
     yield Chart("success", "Success", bars(panels), note)
-    rows = [
-        [m.label, *(_capped(percent(m.figure(key)), key, m) for key in figures)] for m in methods
-    ]
-    yield Table("success", "Success, with intervals", ["method", *map(titled, figures)], rows)
-    for score in methods[0].facts["scores"]:
-        rows = [[m.label, *(_other_score(m, score, key) for key in figures)] for m in methods]
-        yield Table(f"score-{score}", f"Share {score}", ["method", *figures.values()], rows)
+    rows = [[m.label, *(_capped(m.success(key), key, m) for key in subsets)] for m in methods]
+    yield Table("success", "Success, with intervals", ["method", *map(titled, subsets)], rows)
+    for score in methods[0].summary.scores:
+        rows = [[m.label, *(_other_score(m, score, key) for key in subsets)] for m in methods]
+        yield Table(f"score-{score}", f"Share {score}", ["method", *subsets.values()], rows)
     if several := [method for method in methods if len(method.results) > 1]:
         rows = [
-            [m.label, *(_capped(_over_seeds(m, key), key, m) or "-" for key in figures)]
+            [m.label, *(_capped(_over_seeds(m, key), key, m) or "-" for key in subsets)]
             for m in several
         ]
         note = "The mean, the standard deviation, and each seed."
-        yield Table("seeds", "Success over seeds, in %", ["method", *figures.values()], rows, note)
-    passes = [[m.label, k, _pass_at(m, k)] for m in methods for k in m.facts["pass_at"]]
+        yield Table("seeds", "Success over seeds, in %", ["method", *subsets.values()], rows, note)
+    passes = [[m.label, k, _pass_at(m, int(k))] for m in methods for k in m.summary.pass_at]
     if passes:
         note = "The chance that any of k samples is right. It is not an accuracy."
         yield Table("pass-at-k", "pass@k", ["method", "k", "pass@k"], passes, note)
 
 
-def _other_score(method: Method, score: str, figure: str) -> str | None:
-    return _capped(percent(method.pooled(lambda s: s["scores"][score][figure])), figure, method)
+def _other_score(method: Method, score: str, subset: Subset) -> str | None:
+    return _capped(method.rate(lambda s: s.scores[score], method.places[subset]), subset, method)
 
 
-def _pass_at(method: Method, k: str) -> str | None:
-    return _capped(percent(method.pooled(lambda s: s["pass_at"][k])), "all", method)
+def _pass_at(method: Method, k: int) -> str | None:
+    rate = method.rate(lambda s: pass_at(k, len(s.attempts), sum(a.correct for a in s.attempts)))
+    return _capped(rate, "all", method)
 
 
-def _over_seeds(method: Method, key: str) -> str | None:
-    if not method.figure(key)["count"]:
+def _over_seeds(method: Method, key: Subset) -> str | None:
+    if not method.places[key]:
         return None
-    rates = [100 * result.summary["figures"][key]["rate"] for result in method.results]
+    rates = [100 * fmean(values) for values in method.by_seed(is_correct, method.places[key])]
     return f"{fmean(rates):.1f} ± {stdev(rates):.1f} ({', '.join(f'{r:.1f}' for r in rates)})"
 
 
-def _difference(first: Method, second: Method, figure: str) -> Row | None:
-    places = sorted(set(first.places(figure)) & set(second.places(figure)))
-    if not places:
-        return None
-    return paired_difference(*([m.success[place] for place in places] for m in (first, second)))
-
-
-def _points(difference: Row | None) -> str | None:
+def _points(difference: Difference | None) -> str | None:
     if difference is None:
         return None
-    middle, low, high = (100 * difference[key] for key in ("rate", "low", "high"))
+    middle, low, high = (100 * share for share in difference)
     return f"{middle:+.1f} ({low:.1f} to {high:.1f})"
 
 
-def _differences(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[Block]:
-    ranked = sorted(methods, key=lambda method: -fmean(method.success))
-    note = "Percentage points on the same problems, with 95% Bonett-Price intervals."
+def _differences(methods: Sequence[Method], subsets: dict[Subset, str]) -> Iterator[Block]:
+    ranked = sorted(methods, key=lambda method: -fmean(method.values(is_correct)))
+    note = "Percentage points on the same problems, with 95% intervals over problems and seeds."
     pairs = list(combinations(ranked, 2))
     if len(methods) > MAX_ALL_PAIRS:
         pairs, note = pairs[: len(methods) - 1], note + " Only the best method's pairs are shown."
     rows = [
         [
             f"{a.label} minus {b.label}",
-            *(_capped(_points(_difference(a, b, key)), key, a, b) for key in figures),
+            *(_capped(_points(a.minus(b, key)), key, a, b) for key in subsets),
         ]
         for a, b in pairs
     ]
     if rows:
-        yield Table("differences", "Paired differences", ["pair", *figures.values()], rows, note)
+        yield Table("differences", "Paired differences", ["pair", *subsets.values()], rows, note)
 
 
-def _findings(methods: Sequence[Method], figures: dict[str, str]) -> Iterator[str]:
+def _verdict(difference: Difference) -> str:
+    if difference.low > 0:
+        return "more than"
+    return "fewer than" if difference.high < 0 else "not clearly different from"
+
+
+def _findings(methods: Sequence[Method], subsets: dict[Subset, str]) -> Iterator[str]:
     """Whether search traces carry further: the best method of each format against the others'."""
-    key = next(key for key in ("outside", *SUBSETS) if key in figures)
+    preferred: tuple[Subset, ...] = ("outside", *SUBSETS)
+    key = next(key for key in preferred if key in subsets)
     where = {"outside": "Outside the training range", "mix": "On these problems"}
-    place = where.get(key, f"On {figures[key]}")
-    scored = [method for method in methods if method.figure(key)["count"]]
-    best = {m.trace: m for m in sorted(scored, key=lambda method: method.figure(key)["rate"])}
+    place = where.get(key, f"On {subsets[key]}")
+    scored = sorted((m for m in methods if m.places[key]), key=lambda m: m.success(key).rate or 0)
+    best = {method.trace: method for method in scored}
     baselines = [best[trace] for trace in ("cot", "direct") if trace in best]
     searchers = [best[trace] for trace in ("se-cot", "se-cot-tree") if trace in best]
-    for method in searchers or sorted(scored, key=lambda m: m.figure(key)["rate"])[-1:]:
+    for method in searchers or scored[-1:]:
         verdicts = defaultdict(list)
         for other in baselines if searchers else ():
-            if difference := _difference(method, other, key):
-                word = (
-                    "more than"
-                    if difference["low"] > 0
-                    else "fewer than"
-                    if difference["high"] < 0
-                    else "not clearly different from"
+            if difference := method.minus(other, key):
+                verdicts[_verdict(difference)].append(
+                    f"{other.label} ({other.success(key).rate:.1%})"
                 )
-                verdicts[word].append(f"{other.label} ({other.figure(key)['rate']:.1%})")
-        solves = f"{place}, {method.label} solves {percent(method.figure(key))}"
+        solves = f"{place}, {method.label} solves {method.success(key)}"
         clauses = [f"{word} {' and '.join(others)}" for word, others in verdicts.items()]
         yield solves + (f": {', and '.join(clauses)}." if clauses else ".")
     for method in methods:
         if method.cannot_fit:
             yield (
                 f"{method.label} has no room for the solver's trace on {method.cannot_fit:,} of "
-                f"{method.facts['count']:,} problems ({ceiling_text(method.ceiling('all'))}), "
+                f"{len(method.samples):,} problems ({ceiling_text(method.ceiling('all'))}), "
                 "because of its budget or its model's context."
             )
-        if seen := max(result.summary["seen_in_training"] or 0 for result in method.results):
+        if seen := max(result.summary.seen_in_training or 0 for result in method.results):
             yield (
                 f"{method.label} was trained on {seen:,} of these problems; see Runs for the rest."
             )
 
 
 def _maps(method: Method, values: Sequence[float]) -> list[tuple[float, float, float]]:
-    x, y = method.facts["axes"]
-    rows = (row["features"] for row in method.results[0].rows)
-    return [(row[x], row[y], value) for row, value in zip(rows, values, strict=True)]
+    x, y = method.summary.sizes.axes
+    pairs = zip(method.samples, values, strict=True)
+    return [(sample.features[x], sample.features[y], value) for sample, value in pairs]
 
 
-def _outline(axes: Sequence[str], ranges: Row) -> list[Sequence[float]] | None:
+def _outline(axes: Sequence[str], ranges: Ranges) -> list[Sequence[float]] | None:
     return [ranges[axis] for axis in axes] if ranges.keys() >= set(axes) else None
 
 
-def _by_size(methods: Sequence[Method], ranges: Row) -> Iterator[Block]:
-    axes = methods[0].facts["axes"]
+def _by_size(methods: Sequence[Method], ranges: Ranges) -> Iterator[Block]:
+    axes = methods[0].summary.sizes.axes
     if len(axes) == 2:
-        panels = {method.label: _maps(method, method.success) for method in methods}
+        panels = {method.label: _maps(method, method.values(is_correct)) for method in methods}
         note = (
             "The red box is the training range. Sizes are merged where problems are few; grey "
             "has none."
@@ -223,7 +215,7 @@ def _by_size(methods: Sequence[Method], ranges: Row) -> Iterator[Block]:
 
 
 def _binned(method: Method, feature: str, merge: bool = True) -> list[Point]:
-    values = [row["features"][feature] for row in method.results[0].rows]
+    values = [sample.features[feature] for sample in method.samples]
     edges = np.unique(values)
     if merge and len(edges) > _BINS:
         edges = np.quantile(values, np.arange(_BINS) / _BINS)
@@ -231,18 +223,13 @@ def _binned(method: Method, feature: str, merge: bool = True) -> list[Point]:
     for place, number in enumerate(np.digitize(values, edges)):
         bins[number].append(place)
     return [
-        rate_point(
-            fmean(values[p] for p in places),
-            rate(sum(method.success[p] for p in places), len(places)),
-        )
+        rate_point(fmean(values[p] for p in places), method.rate(is_correct, places))
         for places in bins.values()
     ]
 
 
 def _other_features(method: Method) -> list[str]:
-    return [
-        name for name in method.results[0].rows[0]["features"] if name not in method.facts["axes"]
-    ]
+    return [name for name in method.samples[0].features if name not in method.summary.sizes.axes]
 
 
 def _by_feature(methods: Sequence[Method]) -> Iterator[Block]:
@@ -251,23 +238,23 @@ def _by_feature(methods: Sequence[Method]) -> Iterator[Block]:
         yield Chart(f"by-{feature}", f"Success by {feature}", figure)
 
 
-def _over_training(methods: Sequence[Method], every: Sequence[Method]) -> Iterator[Block]:
+def _over_training(methods: Sequence[Method], snapshots: Sequence[Method]) -> Iterator[Block]:
     tested = defaultdict(list)
-    for method in every:
-        if ", step " in method.label and method.figure("mix")["count"]:
-            point = rate_point(method.facts["step"], method.figure("mix"))
-            tested[method.label.rpartition(", step ")[0]].append(point)
+    for method in snapshots:
+        if method.places["mix"]:
+            tested[method.label].append(
+                rate_point(method.snapshot_step or 0, method.success("mix"))
+            )
     if tested:
         yield Chart("learning", "Test success during training", curves(tested, "step"))
     series: dict[str, list[Point]] = {}
     for method in methods:
-        by_step = zip(*(r.summary.get("validation", []) for r in method.results), strict=False)
-        points = [
-            rate_point(
-                p[0]["step"], rate(fmean(s["rate"] for s in p) * p[0]["count"], p[0]["count"])
-            )
-            for p in by_step
-        ]
+        checkpoints = [result.summary.procedure.checkpoint for result in method.results]
+        points = []
+        for seeds in zip(*(each.validation for each in checkpoints if each), strict=False):
+            count = seeds[0].count
+            rate = rate_over([[seed.rate] * count for seed in seeds], range(count))
+            points.append(rate_point(seeds[0].step, rate))
         if len(points) > 1 and points not in series.values():
             series[method.label] = points
     if series:
@@ -277,105 +264,96 @@ def _over_training(methods: Sequence[Method], every: Sequence[Method]) -> Iterat
         )
 
 
-def _lengths_and_cost(methods: Sequence[Method], ranges: Row) -> Iterator[Block]:
-    counted = all("completion_tokens" in r.summary["cost"] for m in methods for r in m.results)
-    key, unit = ("completion_tokens", "tokens") if counted else ("characters", "characters")
-    lengths = {method.label: method.values(lambda row: row[key]) for method in methods}
+def _lengths_and_cost(methods: Sequence[Method], ranges: Ranges) -> Iterator[Block]:
+    costs = {m.label: mean_cost([result.summary.cost for result in m.results]) for m in methods}
+    if all(cost.completion_tokens is not None for cost in costs.values()):
+        unit = "tokens"
+        lengths = {m.label: m.values(lambda s: s.cost.completion_tokens or 0) for m in methods}
+    else:
+        unit = "characters"
+        lengths = {
+            m.label: [fmean(each) for each in zip(*(r.characters for r in m.results), strict=True)]
+            for m in methods
+        }
     note = "Whiskers span all problems; the box holds the middle half."
     yield Chart("lengths", f"Length in {unit}", boxes(lengths, f"{unit} written per problem"), note)
-    first, axes = methods[0], methods[0].facts["axes"]
+    first, axes = methods[0], methods[0].summary.sizes.axes
     if len(axes) == 2:
         panels = {
-            name: _maps(first, [row["features"][name] for row in first.results[0].rows])
+            name: _maps(first, [sample.features[name] for sample in first.samples])
             for name in _other_features(first)
         }
-        if "prompt_tokens" in first.facts["cost"]:
-            panels[f"prompt tokens: {first.label}"] = _maps(
-                first, first.values(lambda row: row["prompt_tokens"])
-            )
+        if costs[first.label].prompt_tokens is not None:
+            prompts = first.values(lambda sample: sample.cost.prompt_tokens or 0)
+            panels[f"prompt tokens: {first.label}"] = _maps(first, prompts)
         panels |= {f"{unit}: {m.label}": _maps(m, lengths[m.label]) for m in methods}
         figure = heat_maps(panels, axes, _outline(axes, ranges), shares=False)
         yield Chart("lengths-by-size", "Problems and lengths by size", figure)
-    priced = [m for m in methods if all(r.summary["cost"].keys() >= {*COSTS} for r in m.results)]
-    if priced:
-        means = {
-            m.label: [fmean(r.summary["cost"][c] for r in m.results) for c in COSTS] for m in priced
-        }
+    if priced := [m for m in methods if None not in dict(costs[m.label]).values()]:
         series = {
-            m.label: [rate_point(max(means[m.label][2], 1), m.pooled(lambda s: s))] for m in priced
+            m.label: [rate_point(max(costs[m.label].completion_tokens or 0, 1), m.rate(is_correct))]
+            for m in priced
         }
         figure = curves(series, "tokens written per problem", "success on all problems", log="x")
         yield Chart("cost", "Success against cost", figure)
         note = "Prompt tokens are summed over calls, whether or not a cache spared the work."
-        columns = ["method", *(cost.replace("_", " ") for cost in COSTS)]
-        yield Table(
-            "cost", "Mean cost of a problem", columns, [[k, *v] for k, v in means.items()], note
-        )
+        columns = ["method", *(name.replace("_", " ") for name in Cost.model_fields)]
+        rows = [[m.label, *dict(costs[m.label]).values()] for m in priced]
+        yield Table("cost", "Mean cost of a problem", columns, rows, note)
 
 
 def _failure_kinds(methods: Sequence[Method]) -> Iterator[Block]:
-    for key, title, note in (
-        ("failures", "Why answers fail", "Samples, summed over seeds."),
+    failures = [[result.summary.failures for result in m.results] for m in methods]
+    mistakes = [[result.summary.mistakes for result in m.results] for m in methods]
+    for name, title, note, by_method in (
+        ("failures", "Why answers fail", "Samples, summed over seeds.", failures),
         (
             "mistakes",
             "The first wrong step",
             "A trace can hold a mistake and still end in the right answer.",
+            mistakes,
         ),
     ):
-        counts = [
-            sum((Counter(r.summary[key]) for r in m.results), Counter[str]()) for m in methods
-        ]
+        counts = [sum(map(Counter, seeds), Counter[str]()) for seeds in by_method]
         kinds = sum(counts, Counter[str]()).most_common()
         rows = [[kind, *(count[kind] for count in counts)] for kind, _ in kinds]
         if rows:
-            yield Table(key, title, ["kind", *(method.label for method in methods)], rows, note)
+            yield Table(name, title, ["kind", *(method.label for method in methods)], rows, note)
 
 
-def _format(trace_format: Row | None) -> str | None:
+def _format(trace_format: TraceFormat | None) -> str | None:
     words = (
         value if isinstance(value, str) else key if value is True else f"{key} {value}"
-        for key, value in (trace_format or {}).items()
+        for key, value in trace_format or ()
         if value
     )
     return ", ".join(words).replace("_", " ") or None
 
 
+def _run_row(method: Method) -> list[object]:
+    summaries = [result.summary for result in method.results]
+    decodings = [summary.procedure.decoding for summary in summaries]
+    unseen = ", ".join(str(summary.unseen) for summary in summaries if summary.seen_in_training)
+    is_unknown = any(summary.seen_in_training is None for summary in summaries)
+    cannot_fit = method.cannot_fit
+    return [
+        method.label,
+        _format(method.summary.origin.format),
+        method.summary.procedure.metric,
+        method.summary.procedure.budget_text,
+        "unknown" if cannot_fit is None else _capped(f"{cannot_fit:,}", "all", method),
+        method.rate(lambda sample: sample.failure == CUT_OFF),
+        ", ".join(sorted({decoding.engine if decoding else "-" for decoding in decodings})),
+        len(method.results),
+        unseen or ("unknown" if is_unknown else "all are unseen"),
+    ]
+
+
 def _provenance(methods: Sequence[Method], task: Task[Any] | None) -> Iterator[Block]:
-    rows = [
-        [
-            method.label,
-            _format(method.facts["format"]),
-            method.facts["metric"],
-            budget_text(method.facts),
-            _capped(f"{method.cannot_fit:,}", "all", method)
-            if method.cannot_fit is not None
-            else "unknown",
-            percent(method.pooled(lambda summary: summary["cut_off"])),
-            ", ".join(
-                sorted({r.summary.get("decoding", {}).get("engine", "-") for r in method.results})
-            ),
-            len(method.results),
-            ", ".join(
-                percent(r.summary["unseen"])
-                for r in method.results
-                if r.summary["seen_in_training"]
-            )
-            or ("unknown" if method.facts["seen_in_training"] is None else "all are unseen"),
-        ]
-        for method in methods
-    ]
-    columns = [
-        "method",
-        "trace",
-        "metric",
-        "token budget",
-        "cannot fit",
-        "cut off",
-        "engine",
-        "seeds",
-        "on unseen problems",
-    ]
-    yield Table("runs", "Runs", columns, rows)
+    columns = ["method", "trace", "metric", "token budget", "cannot fit", "cut off", "engine"]
+    yield Table(
+        "runs", "Runs", [*columns, "seeds", "on unseen problems"], list(map(_run_row, methods))
+    )
     if task and task.published:
         note = (
             "The SES paper's figures for Llama-3-8B on its own test set. They were not measured "

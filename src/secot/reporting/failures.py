@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from secot.files import Row, read_rows
+from secot.files import Row
+from secot.records.evaluation import Sample, read_samples
 from secot.reporting.blocks import Block, Cards
 from secot.reporting.results import Method
 from secot.tasks.base import Picture, Task
@@ -13,19 +14,21 @@ from secot.tasks.base import Picture, Task
 _CONTEXT = 400
 
 
-def drawn(task: Task[Any], problem: Any, row: Row) -> tuple[Picture | None, tuple[int, int] | None]:
+def drawn(
+    task: Task[Any], problem: Any, sample: Sample
+) -> tuple[Picture | None, tuple[int, int] | None]:
     """The problem with the answer's path, and the column and row where the first mistake lies."""
-    picture = task.picture(problem, task.find_answer(row["completion"]) or "")
-    wrong = (row["mistake"] or {}).get("state")
+    picture = task.picture(problem, task.find_answer(sample.completion) or "")
+    wrong = sample.mistake.state if sample.mistake else None
     cells = enumerate(picture.rows if picture else ())
     places = ((x, y) for y, line in cells for x, (state, _) in enumerate(line) if state == wrong)
     return picture, next(places, None)
 
 
-def excerpt(row: Row, context: int) -> tuple[str, str, str]:
+def excerpt(sample: Sample, context: int) -> tuple[str, str, str]:
     """The text before, in and after the first mistake, with a count of whatever is left out."""
-    text, mistake = row["completion"], row["mistake"] or {"start": 0, "end": 0}
-    start, end = mistake["start"], min(mistake["end"], mistake["start"] + context)
+    text, mistake = sample.completion, sample.mistake
+    start, end = (mistake.start, min(mistake.end, mistake.start + context)) if mistake else (0, 0)
     before, after = text[:start], text[end:]
     if len(before) > context:
         before = f"[{len(before) - context:,} characters before]\n{before[-context:]}"
@@ -37,19 +40,19 @@ def excerpt(row: Row, context: int) -> tuple[str, str, str]:
 def _chosen(method: Method, limit: int) -> set[int]:
     """Rows of the first seed, taking turns among the kinds of mistake."""
     kinds = defaultdict(list)
-    for place, row in enumerate(method.results[0].rows):
-        if not row["correct"]:
-            kinds[row["mistake"]["kind"]].append(place)
+    for place, sample in enumerate(method.samples):
+        if sample.mistake and not sample.correct:
+            kinds[sample.mistake.kind].append(place)
     turns = [place for turn in zip_longest(*kinds.values()) for place in turn if place is not None]
     return set(turns[:limit])
 
 
-def _card(label: str, row: Row, task: Task[Any] | None) -> Row:
-    card = {**row, "method": label, "excerpt": excerpt(row, _CONTEXT), "grid": None}
+def _card(label: str, sample: Sample, task: Task[Any] | None) -> Row:
+    card = {**dict(sample), "method": label, "excerpt": excerpt(sample, _CONTEXT), "grid": None}
     if task is None:
-        return card | {"statement": str(row["problem"])}
-    problem = task.parse(row["problem"])
-    picture, wrong = drawn(task, problem, row)
+        return card | {"statement": str(sample.problem)}
+    problem = task.parse(sample.problem)
+    picture, wrong = drawn(task, problem, sample)
     if picture is None:
         return card | {"statement": task.prompt(problem)[-1]["content"]}
     squares: dict[str, str] = defaultdict(str)
@@ -65,17 +68,15 @@ def failure_cards(methods: Sequence[Method], task: Task[Any] | None, limit: int)
     cards = []
     for method in methods:
         if places := _chosen(method, limit):
-            rows = enumerate(read_rows(method.results[0].folder / "samples.jsonl"))
             cards += [
-                _card(method.label, row, task) | {"row": n + 1}
-                for n, (_, row) in rows
-                if n in places
+                _card(method.label, sample, task) | {"row": place + 1}
+                for place, sample in enumerate(read_samples(method.results[0].folder))
+                if place in places
             ]
     if cards:
-        failed = sum(not row["correct"] for m in methods for r in m.results for row in r.rows)
+        failed = sum(not s.correct for m in methods for r in m.results for s in r.samples)
         note = (
             f"{len(cards):,} of {failed:,} failures: up to {limit} per method, from its first "
-            "seed. "
-            "secot show draws any row of samples.jsonl in full."
+            "seed. secot show draws any row of samples.jsonl in full."
         )
         yield Cards("Failed samples", "failures", cards, note)

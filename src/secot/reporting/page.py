@@ -4,26 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from secot.errors import UserError, printable
 from secot.files import Row, file_hash, write_json
-from secot.records.runs import (
-    FORMAT_VERSION,
-    RunSettings,
-    open_run,
-    read_run,
-    read_versioned,
-    staged,
-)
+from secot.records.base import read_versioned
+from secot.records.evaluation import Summary
+from secot.records.migrations import FORMAT_VERSION
+from secot.records.origin import resolve
+from secot.records.probe import ProbeSummary
+from secot.records.run import RunRecord, read_run, run_in
+from secot.records.runs import RunSettings, open_run, staged
 from secot.reporting.blocks import Section, Table, write_page
 from secot.reporting.charts import style
 from secot.reporting.comparison import comparison_section
 from secot.reporting.reach import reach_section
 from secot.reporting.results import Result, comparisons
-from secot.tasks import BUILT_IN, load_task
+from secot.tasks import BUILT_IN
 
 
 class ReportSettings(RunSettings):
@@ -51,28 +50,36 @@ class ReportSettings(RunSettings):
         return self
 
 
-def _results(folder: Path, label: str | None) -> Iterator[Result]:
-    record = folder / "run.json"
-    if record.exists() and (study := read_versioned(record))["command"] == "study":
-        for name, path in study["results"]:
+class _Probed(NamedTuple):
+    folder: Path
+    label: str | None
+    summary: ProbeSummary
+
+
+def _results(folder: Path, label: str | None) -> Iterator[Result | _Probed]:
+    run = run_in(folder)
+    if run and run.command == "study":
+        for name, path in run.results:
             yield from _results(folder / path, f"{label} {name}" if label else name)
-    elif not record.exists() and (inside := sorted(_runs_in(folder))):
-        for path in inside:
-            yield from _results(path, label)
+    elif not run and (inside := sorted(_runs_in(folder))):
+        for each in inside:
+            yield from _results(each, label)
+    elif read_run(folder, "eval", "score", "probe").command == "probe":
+        probed = ProbeSummary.read(folder)
+        yield _Probed(folder, label or probed.name, probed)
     else:
-        read_run(folder, "eval", "score", "probe")
-        summary = read_versioned(folder / "summary.json")
-        yield Result(folder, label or summary["name"], summary)
+        summary = Summary.read(folder)
+        yield Result(folder, label or summary.procedure.name, summary)
 
 
 def _runs_in(folder: Path) -> Iterator[Path]:
     """Unfinished ones too, so that a seed that was killed is named and not left out."""
     for record in folder.glob("*/run.json"):
-        if read_versioned(record)["command"] in ("eval", "score", "probe"):
+        if RunRecord.read(record.parent).command in ("eval", "score", "probe"):
             yield record.parent
 
 
-def _sections(settings: ReportSettings, results: list[Result]) -> Iterator[Section]:
+def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iterator[Section]:
     used = Counter[str]()
 
     def unique(words: str) -> str:
@@ -80,14 +87,14 @@ def _sections(settings: ReportSettings, results: list[Result]) -> Iterator[Secti
         used[name] += 1
         return name if used[name] == 1 else f"{name}-{used[name]}"
 
-    for methods in comparisons([r for r in results if "figures" in r.summary]):
-        name, options = methods[0].facts["task"], methods[0].facts["task_options"]
-        known = name.lower() in BUILT_IN or name in settings.task
-        task = load_task(name, options) if known else None
-        yield comparison_section(unique(name), methods, task, settings.failures)
+    for methods in comparisons([result for result in results if isinstance(result, Result)]):
+        origin = methods[0].summary.origin
+        may_import = origin.task in BUILT_IN or origin.task in settings.task
+        task = resolve([origin], origin.task).task if may_import else None
+        yield comparison_section(unique(origin.task), methods, task, settings.failures)
     for result in results:
-        if "figures" not in result.summary:
-            name = unique(f"reach {result.summary['task']}")
+        if isinstance(result, _Probed):
+            name = unique(f"reach {result.summary.origin.task}")
             yield reach_section(name, result.label or "", result.folder, result.summary)
 
 

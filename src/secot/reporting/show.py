@@ -9,11 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from secot.errors import UserError, printable
-from secot.evaluation.score import facts_beside, regrade
+from secot.evaluation.samples import Grader, Item
+from secot.evaluation.saved import recorded_beside, regrade
 from secot.files import Row, read_rows
+from secot.records.evaluation import Sample
+from secot.records.origin import resolve
 from secot.reporting.failures import drawn, excerpt
 from secot.settings import Settings
-from secot.tasks import BUILT_IN, load_task, parse_problem, recorded_task
+from secot.tasks import BUILT_IN, load_task, parse_problem
 from secot.tasks.base import Picture
 from secot.traces.format import TraceFormat
 from secot.traces.writer import gold_completion
@@ -51,15 +54,15 @@ def show(settings: ShowSettings) -> None:
         path = next(
             (file for file in (*files, *sorted(path.glob("*.jsonl"))) if file.exists()), path
         )
-    facts = facts_beside(path)
-    name = recorded_task(facts["task"], settings.task, path) if facts else settings.task
-    rows = load_task(name).read(path) if name else read_rows(path)
+    recorded = recorded_beside(path).origin
+    resolved = (
+        resolve([recorded], settings.task, source=path) if recorded or settings.task else None
+    )
+    rows = resolved.task.read(path) if resolved else read_rows(path)
     where, row = next(islice(rows, settings.row - 1, None), ("", None))
     if row is None:
         raise UserError(f"{path} has fewer than {settings.row:,} rows")
-    name = name or _reader_of(row.get("problem", row), where)
-    facts = facts if facts.get("task") == name else {}
-    task = load_task(name, facts.get("task_options"))
+    origin, task = resolved or resolve([], _reader_of(row.get("problem", row), where))
     if "completion" not in row:
         problem = parse_problem(task, row.get("problem", row), where)
         trace_format = TraceFormat(trace="se-cot" if task.space(problem) else "cot").resolve(task)
@@ -68,14 +71,15 @@ def show(settings: ShowSettings) -> None:
             "completion": gold_completion(task, problem, trace_format),
         }
         where += ", with the solver's trace"
-    graded = regrade(task, row, where, "", "", facts)
-    problem = task.parse(graded["problem"])
+    grader = Grader(task, origin.format, origin.proposed)
+    graded = regrade(grader, row, where, Item("", "", None), ours=False)
+    problem = task.parse(graded.problem)
     picture, wrong = drawn(task, problem, graded)
     before, mistaken, after = map(printable, excerpt(graded, settings.context or sys.maxsize))
     console = Console(soft_wrap=True, highlight=False)
     console.print(Text(printable(f"{where}\n"), "bold"))
     console.print(Text(printable(task.prompt(problem)[-1]["content"]) + "\n"))
-    marked = f">>> {mistaken} <<<" if graded["mistake"] else ""
+    marked = f">>> {mistaken} <<<" if graded.mistake else ""
     console.print(Text.assemble(before, (marked, _WRONG), after, "\n"))
     if picture:
         console.print(_grid(picture, wrong))
@@ -104,10 +108,10 @@ def _grid(picture: Picture, wrong: tuple[int, int] | None) -> Text:
     return text
 
 
-def _verdict(row: Row) -> str:
-    lines = ["correct" if row["correct"] else f"not correct: {row['failure']}"]
-    lines[0] += f" ({row['detail']})" if row["detail"] else ""
-    if mistake := row["mistake"]:
-        step = f" at step {mistake['step']}" if mistake["step"] else ""
-        lines.append(f"first mistake{step}: {mistake['kind']} ({mistake['detail']})")
+def _verdict(sample: Sample) -> str:
+    lines = ["correct" if sample.correct else f"not correct: {sample.failure}"]
+    lines[0] += f" ({sample.detail})" if sample.detail else ""
+    if mistake := sample.mistake:
+        step = f" at step {mistake.step}" if mistake.step else ""
+        lines.append(f"first mistake{step}: {mistake.kind} ({mistake.detail})")
     return "\n".join(lines)

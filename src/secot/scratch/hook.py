@@ -1,14 +1,16 @@
-"""The one way into this package: for the data builder, and for SFT."""
+"""The one way into this package: for the data builder, SFT and evaluation."""
 
 from typing import Any
 
 from pydantic import Field
 
 from secot.files import Row
+from secot.models.codec import Codec
 from secot.models.start import Start
 from secot.scratch import decoy_rows
 from secot.scratch.start import AidedStart, RandomStart
 from secot.scratch.tiny import TINY, TinyShape
+from secot.scratch.vocabularies import essential_words
 from secot.settings import Settings
 from secot.tasks.base import Task
 from secot.tasks.gridworld.task import Gridworld
@@ -30,6 +32,12 @@ def augmentations(task: Task[Any]) -> list[str]:
     return [*decoys, *task.augmentations()]
 
 
+def missing_token(task: Task[Any], problem: Any, codec: Codec) -> str | None:
+    """A word of the problem that a model from scratch should have a token for, and has none."""
+    words = essential_words(task, problem)
+    return next((word.strip() for word in words if len(codec.encode_short(word)) > 1), None)
+
+
 class ScratchSettings(Settings):
     """The part of SFT's settings that a pretrained model does not need."""
 
@@ -41,6 +49,14 @@ class ScratchSettings(Settings):
     """With sequential sampling, this share of the rows comes first and from short to long."""
     position_gaps: int = Field(default=0, ge=0)
     """Training rows skip up to this many positions, so that short rows meet long distances."""
+
+    def unused(self) -> dict[str, str]:
+        unused, given = super().unused(), dict(self)
+        if given["model_name_or_path"] != TINY:
+            unused["tiny"] = "on a model that already has a shape"
+        if given.get("train_sampling_strategy") != "sequential":
+            unused["curriculum"] = "without train_sampling_strategy: sequential"
+        return unused
 
     def aided(self, start: Start) -> Start:
         """`start` itself, unless these settings or its name ask for an aid."""

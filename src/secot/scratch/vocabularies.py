@@ -48,3 +48,14 @@ def _kinds(hops: int) -> Vocabulary:
             tokens |= {words: ("stated", lead, kind), f" {words}": ("given", lead, kind)}
         tokens |= {f" a {kind}": ("one", kind), f" {plural(kind)}": ("many", kind)}
     return tokens
+
+
+def essential_words(task: Task[Any], problem: Any) -> list[str]:
+    """The words of a problem that must be in the vocabulary, for a model to read and solve it."""
+    if isinstance(task, Gridworld):
+        x, y = problem.x, problem.y
+        return [name_of((x - 1, y - 1)), name_of((x + problem.width, y + problem.height))]
+    if isinstance(task, ProntoQA):
+        claims = (claim for rule in problem.theory.rules.values() for claim in rule)
+        return [f" a {claim.word.lower()}" for claim in claims if claim.is_kind]
+    return []

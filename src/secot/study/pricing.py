@@ -13,18 +13,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from secot.data.build import split_sizes
 from secot.data.examples import as_turns
+from secot.data.settings import split_sizes
 from secot.data.splits import split_problems
 from secot.errors import UserError
 from secot.evaluation.room import room_for, solver_trace
 from secot.evaluation.setup import drawn_sizes
 from secot.files import read_rows
 from secot.models.codec import Codec
-from secot.models.provenance import read_record
+from secot.models.provenance import read_checkpoint
 from secot.planning import speed
 from secot.planning.shape import Shape
 from secot.planning.speed import Card
+from secot.records.origin import Origin, resolve
 from secot.study.steps import Step
 from secot.tasks import load_task, read_problems
 from secot.tasks.base import Task
@@ -64,15 +65,12 @@ class _Model(NamedTuple):
 
     shape: Shape
     codec: Codec
-    task_options: dict[str, Any]
-    trace_format: TraceFormat | None
-    """None if it has not learned our traces."""
-    task: str = ""
+    origin: Origin | None = None
+    """None if secot has not trained it."""
 
-    def on(self, task: str) -> "_Model":
-        """What it learned on another task does not apply."""
-        same = self.task.lower() == task.lower()
-        return self if same else _Model(self.shape, self.codec, {}, None, task)
+    @property
+    def knows_traces(self) -> bool:
+        return bool(self.origin and self.origin.format)
 
 
 class _Sample(NamedTuple):
@@ -110,12 +108,8 @@ class Pricer:
         from secot.models.attention import model_config
 
         shape = Shape.of(model_config(name, trust_remote_code), trust_remote_code)
-        record = read_record(name)
-        trace_format = TraceFormat.of(record["format"]) if record.get("format") else None
-        codec = Codec.load(name, trust_remote_code)
-        return _Model(
-            shape, codec, record.get("task_options", {}), trace_format, record.get("task", "")
-        )
+        checkpoint, codec = read_checkpoint(name), Codec.load(name, trust_remote_code)
+        return _Model(shape, codec, checkpoint.origin if checkpoint else None)
 
     def _start_of(self, step: Step) -> _Model:
         from secot.models.attention import supported_config
@@ -129,7 +123,7 @@ class Pricer:
                 for p in problems
             )
             codec, _ = settings.start.codec(task, texts)
-            return _Model(Shape.of(settings.start.config(codec)), codec, {}, None)
+            return _Model(Shape.of(settings.start.config(codec)), codec)
         if name not in self.by_folder:
             supported_config(name, settings.trust_remote_code)
         return self._model(name, settings.trust_remote_code)
@@ -137,16 +131,12 @@ class Pricer:
     def _trained_model(self, step: Step) -> _Model:
         settings, start = step.settings(), self._start_of(step)
         if step.kind == "grpo":
-            start = start.on(settings.task)
-            return start._replace(task_options=start.task_options | settings.task_options)
+            origin, _ = resolve([start.origin], settings.task, settings.task_options)
+            return start._replace(origin=origin)
         task, trace_format, _, _ = self._training_data(settings)
-        return _Model(
-            start.shape,
-            self._marked(start.codec),
-            task.options.model_dump(),
-            trace_format,
-            settings.task,
-        )
+        options = task.options.model_dump(mode="json")
+        origin = Origin(task=settings.task, task_options=options, format=trace_format)
+        return _Model(start.shape, self._marked(start.codec), origin)
 
     @staticmethod
     @cache
@@ -171,7 +161,7 @@ class Pricer:
                 corpus.task,
                 corpus.trace_format,
                 problems,
-                corpus.card["splits"]["train"]["count"],
+                corpus.card.splits["train"].count,
             )
         data = step.settings()
         task = load_task(data.task, data.task_options)
@@ -248,7 +238,7 @@ class Pricer:
 
     def _grpo(self, step: Step, settings: Any) -> Price:
         model = self._made_by(step)
-        task = load_task(settings.task, model.task_options)
+        origin, task = resolve([model.origin], settings.task)
         count = settings.count or task.split_sizes()["train"]
         if settings.dataset_name:
             count = min(count, self._training_data(settings)[3])
@@ -256,12 +246,12 @@ class Pricer:
             count = min(count, probe.settings().count or count)
         elif settings.plan and settings.plan.is_file():
             count = min(count, sum(1 for _ in read_rows(settings.plan)))
-        trace_format = model.trace_format or _cot(task)
+        trace_format = origin.steps_format(task)
         sample = self._measured(
             model.codec, task, trace_format, self._problems(task, "train", count)
         )
         budget = settings.trainer_value("max_completion_length")
-        replies = rollout_sample(sample.replies, budget, model.trace_format is not None)
+        replies = rollout_sample(sample.replies, budget, model.knows_traces)
         lengths = Lengths(fmean(sample.prompts), replies)
         return _training_price(step, settings, model.shape, count, lengths)
 
@@ -269,19 +259,14 @@ class Pricer:
         self, settings: Any, splits: list[str] | None, untrained_shots: int
     ) -> tuple[_Model, Task[Any], TraceFormat, list[tuple[_Sample, int]]]:
         """For each set of problems that a model answers, a sample and their number."""
-        model = self._model(settings.model, settings.trust_remote_code).on(settings.task)
-        task = load_task(settings.task, model.task_options | settings.task_options)
-        trace_format = TraceFormat(trace=settings.trace).resolve(task) if settings.trace else None
-        trace_format = (
-            model.trace_format
-            if model.trace_format and settings.trace in (None, model.trace_format.trace)
-            else trace_format
+        model = self._model(settings.model, settings.trust_remote_code)
+        origin, task = resolve([model.origin], settings.task, settings.task_options)
+        model, trace_format = (
+            model._replace(origin=origin),
+            origin.steps_format(task, settings.trace),
         )
-        trace_format = trace_format or _cot(task)
         shots = (
-            (0 if model.trace_format else untrained_shots)
-            if settings.shots is None
-            else settings.shots
+            (0 if origin.format else untrained_shots) if settings.shots is None else settings.shots
         )
         sets = [
             self._split(task, None, split, size)
@@ -303,7 +288,7 @@ class Pricer:
         model, task, trace_format, sets = self._answered(settings, None, 2 if searches else 0)
         context = settings.vllm_args.get("max_model_len") or model.shape.context
         limits = settings.limits(context, trace_format.tree_mode)
-        attempts = settings.samples if settings.method in ("pass@k", "self-consistency") else 1
+        attempts = settings.answers_each
         seconds = disk = misfits = 0.0
         for sample, count in sets:
             prompt = fmean(sample.prompts)
@@ -313,7 +298,7 @@ class Pricer:
             ]
             misfits += count * fmean(room.fits is False for room in rooms)
             budget = max(1, *(room.budget for room in rooms))
-            replies = rollout_sample(sample.replies, budget, model.trace_format is not None)
+            replies = rollout_sample(sample.replies, budget, model.knows_traces)
             disk += count * attempts * (prompt + fmean(replies)) * _BYTES_PER_TOKEN
             if searches:
                 branches = settings.tot.breadth, settings.tot.proposals
@@ -332,9 +317,7 @@ class Pricer:
         for sample, count in sets:
             stages = sample.depth + len(settings.temperatures)
             rare = settings.rare_effort * settings.rare_repeats * sample.depth
-            replies = rollout_sample(
-                sample.replies, settings.max_new_tokens, model.trace_format is not None
-            )
+            replies = rollout_sample(sample.replies, settings.max_new_tokens, model.knows_traces)
             rollouts = count * (stages * settings.rollouts + rare)
             seconds += _seconds(step, settings, model, rollouts, 0, replies)
             disk += count * stages * 1000

@@ -13,7 +13,8 @@ from pydantic import Field, model_validator
 from secot.errors import UserError, require
 from secot.files import Row, atomic
 from secot.models.checkpoints import config_file
-from secot.records.runs import begin_run, exclusive, read_versioned
+from secot.records.run import RunRecord, run_in
+from secot.records.runs import begin_run, exclusive
 from secot.reporting.page import print_findings, read_findings
 from secot.settings import Settings, merge, read_config
 from secot.study import slurm
@@ -98,21 +99,43 @@ def run_study(settings: StudySettings) -> Path:
         step: slurm.warning_seconds(step, pricer.price(step).stop_seconds if step.trains else 0)
         for step in (undone if settings.slurm else ())
     }
-    with exclusive(out, "study"):
-        run = begin_run(out, "study", design, {})
-        run.note(results=[[label, f"steps/{step.folder.name}"] for label, step in schedule.results])
-        _lay_out(schedule, undone)
-        if settings.slurm and undone:
-            slurm.submit(warnings)
-            run.note(status="submitted")
-            return out
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the steps end too.
-        run_here(undone, design.jobs)
-        run.note(status="complete")
-    if schedule.results:
+    results = [(label, f"steps/{step.folder.name}") for label, step in schedule.results]
+    earlier = run_in(out)
+    if undone or not earlier or not _is_laid_out(schedule, earlier, results):
+        _run_steps(schedule, undone, results, warnings if settings.slurm else None)
+    if schedule.results and not (settings.slurm and undone):
         print_findings(read_findings(out / "report"))
     return out
+
+
+def _is_laid_out(schedule: Schedule, earlier: RunRecord, results: list[tuple[str, str]]) -> bool:
+    """Then a finished study writes nothing, and can be printed from a read-only disk."""
+    links = all((schedule.out / n).resolve() == step.folder for n, step in schedule.links.items())
+    return links and (earlier.command, earlier.status, earlier.results) == (
+        "study",
+        "complete",
+        results,
+    )
+
+
+def _run_steps(
+    schedule: Schedule,
+    undone: Sequence[Step],
+    results: list[tuple[str, str]],
+    slurm_warnings: dict[Step, int] | None,
+) -> None:
+    with exclusive(schedule.out, "study"):
+        run = begin_run(schedule.out, "study", schedule.design, {})
+        run.note(results=results)
+        _lay_out(schedule, undone)
+        if slurm_warnings:
+            slurm.submit(slurm_warnings)
+            run.note(status="submitted")
+            return
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the steps end too.
+        run_here(undone, schedule.design.jobs)
+        run.note(status="complete")
 
 
 def _check(steps: Sequence[Step], settings: StudySettings) -> None:
@@ -120,6 +143,7 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
     for step in steps:
         own = step.settings()
         try:
+            own.refuse_unused()
             if step.trains:
                 resources = step.resources
                 sharded, per_node = resources.sharding != "ddp", max(resources.gpus, 1)
@@ -153,8 +177,8 @@ def _lay_out(schedule: Schedule, undone: Sequence[Step]) -> None:
 
 
 def _print_status(schedule: Schedule, with_slurm: bool) -> None:
-    record = schedule.out / "run.json"
-    submitted = record.exists() and read_versioned(record)["status"] == "submitted"
+    record = run_in(schedule.out)
+    submitted = record and record.status == "submitted"
     live = slurm.live_jobs() if with_slurm or submitted else {}
     for step in schedule.steps.values():
         job = live.get(slurm.job_name(step))

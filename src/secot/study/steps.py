@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from secot.evaluation.run import EvalSettings
 from secot.files import Row, file_hash, stable_hash
 from secot.models.checkpoints import model_hash
 from secot.reach.probe import ProbeSettings
-from secot.records.runs import RunSettings, is_busy, read_versioned
+from secot.records.origin import Origin
+from secot.records.run import run_in
+from secot.records.runs import RunSettings, is_busy
 from secot.reporting.page import ReportSettings
 from secot.settings import find_config, merge, read_config
 from secot.study import smoke
@@ -58,9 +60,9 @@ class Step:
 
     @property
     def state(self) -> str:
-        if not (record := self.folder / "run.json").exists():
+        if not (record := run_in(self.folder)):
             return "failed" if self.file("log").exists() else "to do"
-        if read_versioned(record)["status"] == "complete":
+        if record.status == "complete":
             return "complete"
         return "running" if is_busy(self.folder) else "unfinished"
 
@@ -95,8 +97,20 @@ class Schedule:
     results: list[tuple[str, Step]] = field(default_factory=list)
     """What the report shows, with labels."""
 
-    def add(self, kind: Kind, name: str, values: Row, needs: Sequence[Step] = ()) -> Step:
-        link = f"{SHELVES[kind]}/{name}" if kind in SHELVES else kind
+    _owners: dict[str, Sequence[str]] = field(default_factory=dict)
+
+    def link_for(self, kind: Kind, words: Sequence[str]) -> str:
+        """Other words never get the same link, even if they differ only in spaces or in case."""
+        if kind not in SHELVES:
+            return kind
+        plain = f"{SHELVES[kind]}/{'_'.join(words).replace(' ', '_')}"
+        candidates = chain([plain], (f"{plain}_{number}" for number in count(2)))
+        return next(c for c in candidates if self._owners.setdefault(c.lower(), words) == words)
+
+    def add(
+        self, kind: Kind, words: Sequence[str], values: Row, needs: Sequence[Step] = ()
+    ) -> Step:
+        link = self.link_for(kind, words)
         target = "output_dir" if kind in ("sft", "grpo") else "out"
         if given := values.keys() & {"out", "output_dir", "overwrite"}:
             raise UserError(f"{link}: the study decides {min(given)}; leave it out")
@@ -109,12 +123,21 @@ class Schedule:
         except UserError as error:
             raise UserError(f"{link}: {error}") from None
         processes = resources.processes if target == "output_dir" else 1
-        mark = stable_hash(settings.deciding_values(with_defaults=False), inputs, processes)
-        folder = self.out / "steps" / f"{kind}-{mark:016x}"
+        folder = self._folder(kind, settings, inputs, processes)
         step = Step(kind, link, folder, {**values, target: str(folder)}, needs, resources)
         step.tries_resume = self.design.smoke and step.trains
         self.links[link] = self.steps.setdefault(folder, step)
         return self.links[link]
+
+    def _folder(self, kind: Kind, settings: RunSettings, inputs: Any, processes: int) -> Path:
+        def named_by(values: Row) -> Path:
+            return self.out / "steps" / f"{kind}-{stable_hash(values, inputs, processes):016x}"
+
+        values = settings.deciding_values(with_defaults=False)
+        # 0.1.0 hashed a trainer's settings as they were written, such as 2e-5 as text.
+        as_written = {k: v for k, v in (settings.model_extra or {}).items() if k in values}
+        earlier = named_by(values | as_written)
+        return earlier if earlier.exists() else named_by(values)
 
     def _inputs(self, values: Row) -> Row:
         inputs: Row = {}
@@ -148,17 +171,20 @@ class _Cell:
     def label(self, method: str) -> str:
         return f"{self.model} {method}" if len(self.schedule.design.models) > 1 else method
 
-    def name(self, method: str, *more: str) -> str:
+    def name(self, method: str, *more: str) -> list[str]:
         design = self.schedule.design
-        task = [self.task] * (len(design.tasks) > 1)
-        seed = [f"seed{self.seed}"] * (len(design.seeds) > 1)
-        return "_".join([*task, self.label(method), *more, *seed]).replace(" ", "_")
+        task = [self.task] if len(design.tasks) > 1 else []
+        seed = [f"seed{self.seed}"] if len(design.seeds) > 1 else []
+        return [*task, self.label(method), *more, *seed]
 
     def values(self, kind: str, method: Method, test: Row | None = None) -> Row:
         values = merge(self._merged(kind, method), test or {})
-        if not self.schedule.design.smoke:
-            return values
-        return smoke.capped(kind, values, self._grpo_problems(method))
+        if self.schedule.design.smoke:
+            values = smoke.capped(kind, values, self._grpo_problems(method))
+        # What several methods share need not suit each of them. A method's own settings must.
+        own = {} if self.schedule.design.smoke else getattr(method, kind) or {}
+        shared = values.keys() - own.keys()
+        return values | {"allow_unused": sorted({*shared, *values.get("allow_unused", [])})}
 
     def _grpo_problems(self, method: Method) -> int | None:
         """How many problems one batch of the method's rollouts takes."""
@@ -179,17 +205,21 @@ class _Cell:
         values = merge(*(getattr(layer, kind) or {} for layer in layers))
         recipe = read_config(str(values.pop("config"))) if "config" in values else {}
         recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
+        origin = self._origin(method)
         shared: Row = {"task": task.task or self.task, "seed": self.seed}
         if kind != "sft":
-            shared["task_options"] = task.task_options | self._task_options(method)
+            shared["task_options"] = origin.task_options
         return merge(recipe, shared, values)
 
-    def _task_options(self, method: Method) -> Row:
-        """Over those of the method that it starts from, whose prompt its model knows."""
-        methods, chain = self.schedule.design.methods, [method]
-        while (earlier := methods.get(chain[0].start or "")) and len(chain) <= len(methods):
-            chain.insert(0, earlier)
-        return merge(*(each.task_options for each in chain))
+    def _origin(self, method: Method, depth: int = 0) -> Origin:
+        """A method changes the options of the one that it starts from, as a command would."""
+        design = self.schedule.design
+        earlier = design.methods.get(method.start or "")
+        if earlier and depth < len(design.methods):  # `checkpoint` refuses a circle.
+            return self._origin(earlier, depth + 1).with_options(method.task_options)
+        task = design.tasks[self.task]
+        first = Origin(task=task.task or self.task, task_options=task.task_options)
+        return first.with_options(method.task_options)
 
     def base(self, method: Method) -> str:
         path = self.schedule.design.models[self.model].path
@@ -238,8 +268,7 @@ class _Cell:
             values = self.values("eval", method, own)
             values["model"] = f"{model}/steps/{step}" if step else model
             link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
-            label = self.label(name) + (f", step {step}" if step else "")
-            yield label, self.schedule.add("eval", link, values, needs)
+            yield self.label(name), self.schedule.add("eval", link, values, needs)
 
 
 def schedule_study(design: Design, out: Path) -> Schedule:
@@ -263,5 +292,5 @@ def schedule_study(design: Design, out: Path) -> Schedule:
             "labels": list(labels),
             "task": sorted({step.values["task"] for step in steps}),
         }
-        schedule.add("report", "", report, steps)
+        schedule.add("report", [], report, steps)
     return schedule

@@ -6,7 +6,8 @@ never changes it.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from secot.search.breadth_first import breadth_first
 from secot.search.tree import Branch, Expansion, Space
@@ -16,7 +17,8 @@ from secot.traces.parser import Line, TraceStep, parse_trace, plain_steps
 from secot.traces.writer import gold_completion, gold_tree, marker_of, retrace, shows_state
 
 
-class Mistake(NamedTuple):
+@dataclass(frozen=True)
+class Mistake:
     step: int | None
     """Counted from 1: a depth, a tree-mode block, or a move of a direct answer."""
     kind: str

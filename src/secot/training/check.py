@@ -77,6 +77,7 @@ def check(check_settings: CheckSettings) -> Row:
     values = check_settings.model_extra or {}
     trainer = check_settings.trainer or ("grpo" if values.keys() & _GRPO_ONLY else "sft")
     settings = (GrpoSettings if trainer == "grpo" else SftSettings).of(values)
+    settings.refuse_unused()
     card = Card(check_settings.gpu_gib, check_settings.gpu_tflops)
     gpus = check_settings.gpus
     hardware = Hardware(gpus, check_settings.gpus_per_node, check_settings.sharding, card)
@@ -132,7 +133,7 @@ def _sft_data(settings: SftSettings) -> _Data:
     codec, known_tokens = settings.start.codec(corpus.task, corpus.texts())
     config = settings.start.config(codec)
     counts, limit = tokenize_within_limit(settings, corpus, codec)
-    for split in corpus.card["splits"].keys() - {"train"}:
+    for split in corpus.card.splits.keys() - {"train"}:
         counts.coverage.refuse_overlap(list(corpus.problems(split)), split)
     assert counts.heaviest
     prompt = counts.prompt_tokens / len(counts.tokens)
@@ -162,7 +163,7 @@ def _grpo_data(settings: GrpoSettings, gpus: int) -> _Data:
     budget = settings.trainer_value("max_completion_length")
     traces = [solver_trace(task, problem, problems.trace_format) for problem in training[:_SAMPLE]]
     solver = [len(ids) + 1 for ids in codec.encode_all(traces)]
-    lengths = Lengths(fmean(prompts[:_SAMPLE]), rollout_sample(solver, budget, bool(problems.base)))
+    lengths = Lengths(fmean(prompts[:_SAMPLE]), rollout_sample(solver, budget, problems.knows_task))
     heaviest = Encoded([0] * max(prompts), [([0] * (longest - max(prompts)), 0)])
     facts = {"longest_tokens": longest, "limit": context_of(config)}
     return _Data(codec, config, len(training), lengths, heaviest, False, facts)

@@ -10,12 +10,20 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
+from secot.data.card import is_unchanged
 from secot.errors import UserError
-from secot.files import Row, file_hash, read_rows, stable_hash
+from secot.files import file_hash, read_rows, stable_hash
 from secot.models.codec import Codec, Ids
 from secot.progress import progress
-from secot.records.runs import read_run, read_versioned
-from secot.tasks import content_key, load_task, parse_problem, read_problems, recorded_task
+from secot.records.data_card import DataCard
+from secot.records.origin import Origin, resolve
+from secot.records.run import read_run
+from secot.tasks import (
+    code_hash,
+    content_key,
+    parse_problem,
+    read_problems,
+)
 from secot.tasks.base import Message, Task
 from secot.traces.format import TraceFormat
 from secot.traces.parser import split_blocks
@@ -26,40 +34,50 @@ class Example(NamedTuple):
     problem: Any
     prompt: list[Message]
     completion: str
-    decoy_blocks: Sequence[Sequence[str]] = ()
-    """Each as its header and its body."""
+    extra_blocks: Sequence[Sequence[str]] = ()
+    """For tree mode to train on beside the completion's, each as its header and its body."""
 
 
 @dataclass(frozen=True)
 class Corpus:
     folder: Path
-    card: Row
+    card: DataCard
+    origin: Origin
     task: Task[Any]
     trace_format: TraceFormat
 
     @classmethod
     def open(cls, folder: Path, task: str | None) -> Self:
         read_run(folder, "data")
-        card = read_versioned(folder / "card.json")
-        if "train" not in card["splits"]:
+        card = DataCard.read(folder)
+        if "train" not in card.splits:
             raise UserError(f"{folder} has no train split")
-        if task and task.lower() != card["task"].lower():
-            raise UserError(f"{folder} holds {card['task']} problems, not {task}")
-        loaded = load_task(recorded_task(card["task"], task, folder), card["task_options"])
-        return cls(folder, card, loaded, TraceFormat.of(card["format"]))
+        if task and not card.origin.is_for(task):
+            raise UserError(f"{folder} holds {card.origin.task} problems, not {task}")
+        origin, loaded = resolve([card.origin], task, source=folder)
+        return cls(folder, card, origin, loaded, origin.steps_format(loaded))
 
     def hashes(self) -> dict[str, str]:
-        names = [
-            f"{split}.jsonl" for split in ("train", "validation") if split in self.card["splits"]
-        ]
-        return {name: file_hash(self.folder / name) for name in names}
+        names = [f"{split}.jsonl" for split in ("train", "validation") if split in self.card.splits]
+        return {name: file_hash(self.folder / name) for name in names} | code_hash(self.task)
+
+    def refuse_edited_traces(self) -> None:
+        """A model would carry the card's label for traces that it never saw."""
+        if not is_unchanged(file := self.folder / "train.jsonl", self.card.splits["train"]):
+            raise UserError(
+                f"{file} has changed since `secot data` wrote it, so its card no longer describes "
+                f"it; to train on traces of your own, run: secot data --task {self.origin.task} "
+                f"--traces {file} --name LABEL --out DIR"
+            )
 
     def examples(self) -> Iterator[Example]:
         for where, row in read_rows(self.folder / "train.jsonl"):
             problem = parse_problem(self.task, row.get("problem"), where)
             try:
-                completion, decoys = row["completion"][-1]["content"], row.get("decoy_blocks", ())
-                yield Example(where, problem, row["prompt"], completion, decoys)
+                completion = row["completion"][-1]["content"]
+                yield Example(
+                    where, problem, row["prompt"], completion, row.get("decoy_blocks", ())
+                )
             except (KeyError, IndexError, TypeError):
                 raise UserError(f"{where}: expected prompt and completion messages") from None
 
@@ -68,7 +86,7 @@ class Corpus:
             yield [*(message["content"] for message in example.prompt), example.completion]
 
     def problems(self, split: str) -> Iterator[Any]:
-        if split in self.card["splits"]:
+        if split in self.card.splits:
             yield from (
                 pair[1] for pair in read_problems(self.task, self.folder / f"{split}.jsonl")
             )
@@ -150,6 +168,24 @@ class TokenCounts:
     """Rows over the limit, by the problem's size."""
     first_too_long: str = ""
 
+    def measure_replies(self, row: Encoded) -> None:
+        written = [len(ids) - given for ids, given in row.branches]
+        self.longest_reply = max(self.longest_reply, sum(written))
+        self.longest_block = max(self.longest_block, *written)
+
+    def keep(self, example: Example, row: Encoded) -> None:
+        self.coverage.add(example.problem)
+        self.tokens.append(row.tokens)
+        self.prompt_tokens += len(row.prompt)
+        if not self.heaviest or row.tokens > self.heaviest.tokens:
+            self.heaviest = row
+
+    def leave_out(self, example: Example, row: Encoded) -> None:
+        task = self.coverage.task
+        size = task.features(example.problem)
+        self.too_long[", ".join(f"{axis} {size[axis]:g}" for axis in task.axes)] += 1
+        self.first_too_long = self.first_too_long or f"{example.where} has {row.length:,} tokens"
+
 
 def tokenize(
     corpus: Corpus,
@@ -158,41 +194,38 @@ def tokenize(
     file: IO[bytes] | None = None,
     max_blocks: int | None = None,
 ) -> TokenCounts:
-    """A row is stored as its size, prompt length, branch count, (length, given) pairs and ids."""
-    counts, task = TokenCounts(Coverage(corpus.task)), corpus.task
-    examples = corpus.examples()
-    with progress("tokenize", corpus.card["splits"]["train"]["count"]) as bar:
-        while batch := list(islice(examples, 256)):
-            for example, row in zip(
-                batch, encode(codec, batch, corpus.trace_format.tree_mode), strict=True
-            ):
-                written = [len(ids) - given for ids, given in row.branches]
-                counts.longest_reply = max(counts.longest_reply, sum(written))
-                counts.longest_block = max(counts.longest_block, *written)
-                if max_blocks:
-                    row = some_blocks(row, max_blocks, Random(stable_hash(row.prompt)))
-                decoys = _encode_blocks(codec, example.decoy_blocks)
-                row = Encoded(row.prompt, [*row.branches, *decoys])
-                counts.longest = max(counts.longest, row.length)
-                if row.length > limit:
-                    size = task.features(example.problem)
-                    counts.too_long[", ".join(f"{a} {size[a]:g}" for a in task.axes)] += 1
-                    counts.first_too_long = (
-                        counts.first_too_long or f"{example.where} has {row.length:,} tokens"
-                    )
-                    continue
-                counts.coverage.add(example.problem)
-                counts.tokens.append(row.tokens)
-                counts.prompt_tokens += len(row.prompt)
-                if not counts.heaviest or row.tokens > counts.heaviest.tokens:
-                    counts.heaviest = row
-                if file:
-                    shape = [n for ids, given in row.branches for n in (len(ids), given)]
-                    ids = [token for branch, _ in row.branches for token in branch]
-                    flat = [len(row.prompt), len(row.branches), *shape, *row.prompt, *ids]
-                    file.write(np.array([len(flat), *flat], np.int32).tobytes())
-            bar.update(len(batch))
+    """Count the rows, and write those within `limit` to `file`, for `TokenStore`."""
+    corpus.refuse_edited_traces()
+    counts = TokenCounts(Coverage(corpus.task))
+    for example, row in _encoded_rows(corpus, codec):
+        counts.measure_replies(row)
+        if max_blocks:
+            row = some_blocks(row, max_blocks, Random(stable_hash(row.prompt)))
+        row = Encoded(row.prompt, [*row.branches, *_encode_blocks(codec, example.extra_blocks)])
+        counts.longest = max(counts.longest, row.length)
+        if row.length > limit:
+            counts.leave_out(example, row)
+            continue
+        counts.keep(example, row)
+        if file:
+            file.write(_as_bytes(row))
     return counts
+
+
+def _encoded_rows(corpus: Corpus, codec: Codec) -> Iterator[tuple[Example, Encoded]]:
+    examples = corpus.examples()
+    with progress("tokenize", corpus.card.splits["train"].count) as bar:
+        while batch := list(islice(examples, 256)):
+            yield from zip(batch, encode(codec, batch, corpus.trace_format.tree_mode), strict=True)
+            bar.update(len(batch))
+
+
+def _as_bytes(row: Encoded) -> bytes:
+    """Its size, its prompt's length, its number of branches, their (length, given), and all ids."""
+    shape = [n for ids, given in row.branches for n in (len(ids), given)]
+    ids = [token for branch, _ in row.branches for token in branch]
+    flat = [len(row.prompt), len(row.branches), *shape, *row.prompt, *ids]
+    return np.array([len(flat), *flat], np.int32).tobytes()
 
 
 class TokenStore:

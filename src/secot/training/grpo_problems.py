@@ -6,10 +6,10 @@ from secot.data.splits import check_count, side_of, split_problems
 from secot.errors import UserError
 from secot.files import Row, file_hash, read_rows
 from secot.models.checkpoints import model_hash
-from secot.models.provenance import read_record
+from secot.models.provenance import read_checkpoint
 from secot.reach.plan import PLAN
-from secot.tasks import code_hash, load_task, parse_problem, recorded_task, source_hashes
-from secot.traces.format import TraceFormat
+from secot.records.origin import resolve
+from secot.tasks import parse_problem, source_hashes
 from secot.training.corpus import Corpus
 from secot.training.grpo_settings import GrpoSettings
 
@@ -19,25 +19,20 @@ class Problems:
 
     def __init__(self, settings: GrpoSettings) -> None:
         self.settings = settings
-        self.base = read_record(settings.model_name_or_path)
+        model = settings.model_name_or_path
         self.corpus = settings.dataset_name and Corpus.open(settings.dataset_name, settings.task)
         self.plan = (
             settings.plan / PLAN if settings.plan and settings.plan.is_dir() else settings.plan
         )
-        known = self.corpus.card if self.corpus else self.base
-        if not known and not settings.task:
-            raise UserError(
-                f"{settings.model_name_or_path} was not trained by secot, so give --task"
-            )
-        self.name = recorded_task(known.get("task", ""), settings.task, settings.model_name_or_path)
-        if self.base.get("task", "").lower() != self.name.lower():
-            self.base = {}
+        settings.start.require()
+        checkpoint = read_checkpoint(model)
         # The model's own prompt wins over the data set's, since it knows no other.
-        known = self.base or (known if self.corpus else {})
-        self.task = load_task(self.name, known.get("task_options", {}) | settings.task_options)
-        self.trace_format = TraceFormat.of(self.base.get("format") or {"trace": "cot"}).resolve(
-            self.task
-        )
+        recorded = [checkpoint.origin if checkpoint else None]
+        recorded += [self.corpus.origin.problems_only()] if self.corpus else []
+        name = self.corpus.origin.task if self.corpus else settings.task
+        self.origin, self.task = resolve(recorded, name, settings.task_options, model)
+        self.knows_task = bool(checkpoint and checkpoint.origin.is_for(self.origin.task))
+        self.trace_format = self.origin.steps_format(self.task)
         if self.trace_format.tree_mode:
             raise UserError("GRPO trains one reply at a time, so it cannot start from tree mode")
         if self.trace_format.trace == "direct" and settings.guidance != "none":
@@ -45,7 +40,6 @@ class Problems:
 
     def hashes(self) -> dict[str, str]:
         hashes = self.corpus.hashes() if self.corpus else source_hashes(self.task)
-        hashes |= code_hash(self.task)
         hashes |= {"plan": file_hash(self.plan)} if self.plan else {}
         return {"model": model_hash(self.settings.model_name_or_path), **hashes}
 

@@ -82,6 +82,14 @@ class GrpoSettings(TrainingSettings):
     def searches_for_hard_problems(self) -> bool:
         return not self.plan and (self.guidance != "none" or self.only_hard)
 
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if self.guidance == "none":
+            unused["guidance_place"] = "without guidance"
+        if not self.searches_for_hard_problems:
+            unused["hard_rollouts"] = "with a plan, or without guidance or only_hard"
+        return unused
+
     def trainer_config(self, **defaults: Any) -> Any:
         on_vllm = not self.trainer_value("use_cpu") and vllm_suits()
         config = super().trainer_config(use_vllm=on_vllm, **defaults)

@@ -18,16 +18,17 @@ from secot.files import Row, load_rows, stable_hash, write_rows
 from secot.models.codec import Codec
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, fallback_steps, find_guidance, plan_row
+from secot.records.checkpoint import Checkpoint
 from secot.training import ranks
 from secot.training.corpus import Coverage
 from secot.training.grpo_problems import Problems
 from secot.training.grpo_settings import GrpoSettings, rollout_length
-from secot.training.selection import record_coverage
+from secot.training.lineage import begin_checkpoint, spells_out
 
 _CHUNK = 64
 
 
-def prepare(problems: Problems, config: Any) -> Row:
+def prepare(problems: Problems, config: Any) -> Checkpoint:
     """Every rank calls this, and gets the checkpoint's record."""
     settings = problems.settings
     codec = Codec.load(settings.model_name_or_path, settings.trust_remote_code)
@@ -37,7 +38,7 @@ def prepare(problems: Problems, config: Any) -> Row:
     if settings.searches_for_hard_problems:
         ranks.on_every_rank(lambda: _search_share(settings, config, guides))
 
-    def record() -> Row:
+    def record() -> Checkpoint:
         plans = [row or plan_row(True, 0) for _, row in pairs]
         if settings.searches_for_hard_problems:
             for rank in range(ranks.world_size()):
@@ -50,7 +51,7 @@ def prepare(problems: Problems, config: Any) -> Row:
 
 def _save_start(problems: Problems, codec: Codec) -> None:
     settings = problems.settings
-    known_tokens = None if problems.base else len(codec.tokenizer)
+    known_tokens = None if problems.knows_task else len(codec.tokenizer)
     settings.start.save(settings.start_folder, problems.task, codec, known_tokens)
 
 
@@ -86,7 +87,9 @@ def _search_share(settings: GrpoSettings, config: Any, guides: Sequence[Guide]) 
         resumably(engine, share, work, file, _CHUNK, settings.save_minutes, "hard problems")
 
 
-def _record(problems: Problems, config: Any, guides: Sequence[Guide], plans: list[Row]) -> Row:
+def _record(
+    problems: Problems, config: Any, guides: Sequence[Guide], plans: list[Row]
+) -> Checkpoint:
     settings, task = problems.settings, problems.task
     rows, coverage, longest_prompt = [], Coverage(task), 0
     for guide, plan in zip(guides, plans, strict=True):
@@ -108,15 +111,14 @@ def _record(problems: Problems, config: Any, guides: Sequence[Guide], plans: lis
     planned = problems.plan or settings.searches_for_hard_problems
     if planned:
         print(f"{hard:,} of {len(guides):,} problems are hard", file=sys.stderr)
-    return {
-        "method": settings.name or {"none": "grpo"}.get(settings.guidance, settings.guidance),
-        "task": problems.name,
-        "task_options": task.options.model_dump(mode="json"),
-        **{key: problems.base.get(key) for key in ("format", "proposed", "from_scratch")},
-        "augmentations": problems.base.get("augmentations", []),
-        **record_coverage(settings, coverage, problems.validation()),
-        "examples": len(rows),
-        "hard_problems": hard if planned else None,
-        "longest_rollout": rollout_length(settings, longest_prompt),
-        "validation_budget": {"max_new_tokens": config.max_completion_length},
-    }
+    method = settings.name or ("grpo" if settings.guidance == "none" else settings.guidance)
+    validation = problems.validation()
+    checkpoint = begin_checkpoint(settings, method, problems.origin, coverage, validation)
+    met = [*(guide.problem for guide in guides), *validation]
+    return checkpoint.but(
+        examples=len(rows),
+        hard_problems=hard if planned else None,
+        longest_rollout=rollout_length(settings, longest_prompt),
+        spells_out=spells_out(checkpoint, task, met, guides[0].codec),
+        validation_budget={"max_new_tokens": config.max_completion_length},
+    )

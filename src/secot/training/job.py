@@ -9,6 +9,7 @@ Each phase leaves a file in `work/` when it is done, and the same command goes o
 
 import ctypes
 import gc
+import json
 import platform
 import sys
 from collections.abc import Callable
@@ -22,11 +23,12 @@ from transformers import set_seed
 
 from secot.errors import Interrupted, UserError
 from secot.files import Row, read_json, write_json
+from secot.records.checkpoint import Checkpoint, Course
 from secot.records.runs import Run, open_run, remove
 from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.saving import Saving, last_whole_checkpoint
-from secot.training.selection import select, validation_settings
+from secot.training.selection import PREPARED, TRAINED, select, validation_settings
 from secot.training.settings import TrainingSettings
 from secot.training.sharding import prepare_accelerate
 
@@ -38,7 +40,7 @@ class Method(NamedTuple):
 
     command: str
     hash_inputs: Callable[[], dict[str, str]]
-    prepare: Callable[[Any], Row]
+    prepare: Callable[[Any], Checkpoint]
     """Every rank calls it. It fills `work/`, and returns the checkpoint's record."""
     build: Callable[[Any], Any]
     preflight: Callable[[Any], None] = lambda _: None
@@ -64,6 +66,7 @@ def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
             stage = "complete" if runs[0].finished else _stage(settings.work)
             if stage in ("new", "prepared"):
                 method.preflight(config)
+                runs[0].note(trainer=_resolved(config))
                 settings.work.mkdir(exist_ok=True)
             return stage
 
@@ -75,17 +78,21 @@ def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
         if stage != "complete":
             select(settings)
         if runs and stage != "complete":
-            trained = read_json(settings.work / "trained.json")
-            runs[0].note(training={key: value for key, value in trained.items() if key != "log"})
-            runs[0].scratch.append(settings.work)
+            runs[0].note(training=Course.of(read_json(settings.work / TRAINED)))
+            runs[0].temporary.append(settings.work)
             print(f"the checkpoint is in {folder}")
     return folder
 
 
+def _resolved(config: Any) -> Row:
+    """TRL's config as JSON values, with any token masked."""
+    return dict(json.loads(json.dumps(config.to_dict(), default=str)))
+
+
 def _stage(work: Path) -> str:
-    if (work / "trained.json").exists():
+    if (work / TRAINED).exists():
         return "trained"
-    return "prepared" if (work / "record.json").exists() else "new"
+    return "prepared" if (work / PREPARED).exists() else "new"
 
 
 def _prepare_and_train(
@@ -96,7 +103,7 @@ def _prepare_and_train(
         if not prepared:
             set_seed(settings.seed)
             record = method.prepare(config)
-            ranks.on_first_rank(lambda: write_json(work / "record.json", record))
+            ranks.on_first_rank(lambda: write_json(work / PREPARED, record.dump()))
         facts = _train(settings, config, method.build)
     except UserError:
         progress = [*work.glob("*/checkpoint-*"), *work.glob("search*")]
@@ -109,7 +116,7 @@ def _prepare_and_train(
     torch.cuda.empty_cache()
 
     def finish() -> None:
-        write_json(work / "trained.json", facts)
+        write_json(work / TRAINED, facts)
         remove(Path(config.output_dir))
         stop_if_requested("the trained weights")
 
@@ -125,25 +132,26 @@ def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any])
         _keep_freed_memory()
     if ranks.rank() == 0 and (notice := settings.batch_notice(ranks.world_size())):
         print(notice, file=sys.stderr)
-    saving = Saving(trainer, settings)
-    trainer.add_callback(saving)
     checkpoint = last_whole_checkpoint(Path(config.output_dir))
+    saving = Saving(trainer, settings, checkpoint)
+    trainer.add_callback(saving)
     result = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     if saving.interrupted:
         raise Interrupted(f"saved at step {result.global_step}; the same command resumes")
     parameters = list(trainer.model.parameters())
-    facts = {
-        "steps": result.global_step,
-        "examples_per_step": settings.examples_in_a_step(ranks.world_size()),
-        "resumed_from": checkpoint and checkpoint.name,
-        "seconds_in_last_attempt": round(result.metrics["train_runtime"], 1),
-        "backend": trainer.accelerator.distributed_type.value,
-        "parameters": sum(getattr(p, "ds_numel", p.numel()) for p in parameters),
-        "parameters_on_rank_0": sum(map(_elements_here, parameters)),
-        "compute_dtype": "bfloat16" if config.bf16 else "float32",
-        "peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
-        "log": _log(trainer.state.log_history, resumed=bool(checkpoint)),
-    }
+    course = Course(
+        steps=result.global_step,
+        examples_per_step=settings.examples_in_a_step(ranks.world_size()),
+        resumed_from=checkpoint.name if checkpoint else None,
+        seconds=saving.seconds,
+        seconds_in_last_attempt=round(result.metrics["train_runtime"], 1),
+        backend=trainer.accelerator.distributed_type.value,
+        parameters=sum(getattr(p, "ds_numel", p.numel()) for p in parameters),
+        parameters_on_rank_0=sum(map(_elements_here, parameters)),
+        compute_dtype="bfloat16" if config.bf16 else "float32",
+        peak_gpu_gib=round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
+    )
+    facts = course.dump() | {"log": _log(trainer.state.log_history, resumed=bool(checkpoint))}
     ranks.wait()
     trainer.release()
     return facts

@@ -10,6 +10,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
+from secot.files import read_json, write_json
 from secot.progress import progress
 from secot.records.runs import remove
 from secot.stopping import STOP_AT_STEP, stop_requested
@@ -17,7 +18,7 @@ from secot.training import ranks
 from secot.training.settings import TrainingSettings
 from secot.training.sharding import gathered
 
-_WHOLE = "whole"
+_WHOLE, _SECONDS = "whole", "seconds"
 
 
 def last_whole_checkpoint(folder: Path) -> Path | None:
@@ -26,12 +27,23 @@ def last_whole_checkpoint(folder: Path) -> Path | None:
 
 
 class Saving(TrainerCallback):
-    def __init__(self, trainer: Any, settings: TrainingSettings) -> None:
+    def __init__(self, trainer: Any, settings: TrainingSettings, resumed: Path | None) -> None:
         self.trainer, self.settings = trainer, settings
-        self.saved_at = time.monotonic()
+        self.began = self.saved_at = time.monotonic()
+        self.earlier_seconds: float | None = 0
+        if resumed:
+            file = resumed / _SECONDS
+            self.earlier_seconds = read_json(file) if file.exists() else None
         self.interrupted = False
         trainer.remove_callback(ProgressCallback)
         trainer.remove_callback(PrinterCallback)
+
+    @property
+    def seconds(self) -> float | None:
+        """Over all attempts. None if an earlier one did not say."""
+        if self.earlier_seconds is None:
+            return None
+        return round(self.earlier_seconds + time.monotonic() - self.began, 1)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar = progress("train", state.max_steps, state.global_step, " steps")
@@ -58,6 +70,7 @@ class Saving(TrainerCallback):
         ranks.wait()
         if args.process_index == 0:
             newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            write_json(newest / _SECONDS, self.seconds)
             (newest / _WHOLE).touch()
             for older in set(newest.parent.glob("checkpoint-*")) - {newest}:
                 remove(older / _WHOLE, older)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pkgutil
+import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -90,18 +91,43 @@ class TrainingSettings(RunSettings):
     }
     """Trainer settings that secot decides, each with the reason."""
 
+    @classmethod
+    def help_epilog(cls) -> str:
+        name = cls.config_class.removeprefix("trl:")
+        return (
+            f"Every setting of TRL's {name} is also a flag, such as --learning_rate. "
+            f"To list them: python -m pydoc trl.{name}"
+        )
+
     @model_validator(mode="after")
     def _nothing_fixed(self) -> Self:
         for key in (self.model_extra or {}).keys() & self.fixed.keys():
             raise ValueError(f"{key} cannot be set: {self.fixed[key]}")
         return self
 
+    def stored(self) -> Row:
+        return super().stored() | self._trainer_values()
+
+    def _trainer_values(self) -> Row:
+        """As given, but that YAML reads 2e-5 as text and 2.0e-5 as a number."""
+        given = self.model_dump(mode="json", include=set(self.model_extra or {}))
+        return {key: float(v) if _is_number_text(v) else v for key, v in given.items()}
+
     def deciding_values(self, with_defaults: bool = True) -> Row:
-        """If validation's engine fails, another can finish the run that is already trained."""
         values = super().deciding_values(with_defaults)
+        values |= {key: value for key, value in self._trainer_values().items() if key in values}
+        if with_defaults:
+            kept = self.trainer_defaults.keys() - self.free_on_resume
+            values = {key: self.trainer_defaults[key] for key in kept} | values
+        # If validation's engine fails, another can finish the run that is already trained.
         chosen = values.pop("validation", {})
         chosen = {key: value for key, value in chosen.items() if key not in _ENGINE_KEYS}
         return values | ({"validation": chosen} if chosen or with_defaults else {})
+
+    def unused(self) -> dict[str, str]:
+        lora = [key for key in type(self).model_fields if key.startswith("lora_")]
+        without_lora = dict.fromkeys([*lora, "frozen_dtype"], "without use_peft")
+        return super().unused() | ({} if self.use_peft else without_lora)
 
     def trainer_options(self) -> Row:
         """The trainer's own settings, checked against its config class."""
@@ -221,6 +247,12 @@ class TrainingSettings(RunSettings):
     @property
     def start_folder(self) -> Path:
         return self.work / "start"
+
+
+def _is_number_text(value: object) -> bool:
+    return isinstance(value, str) and bool(
+        re.fullmatch(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]+", value)
+    )
 
 
 def _require_packages(config: Any) -> None:

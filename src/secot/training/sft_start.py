@@ -1,22 +1,22 @@
 """What SFT needs before its first step: the tokenized rows, and the starting weights."""
 
 import sys
-from itertools import islice
+from itertools import chain, islice
 from typing import IO
 
 from secot.errors import UserError
-from secot.files import Row, stable_hash, write_json
+from secot.files import stable_hash, write_json
 from secot.models.checkpoints import context_of
 from secot.models.codec import Codec
-from secot.models.provenance import read_record
+from secot.records.checkpoint import Checkpoint
 from secot.training.corpus import Corpus, TokenCounts, tokenize
-from secot.training.selection import record_coverage
+from secot.training.lineage import begin_checkpoint, spells_out
 from secot.training.sft_settings import SftSettings
 
 TOKENS, ORDER = "tokens.bin", "order.json"
 
 
-def prepare(settings: SftSettings, corpus: Corpus) -> Row:
+def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
     codec, known = settings.start.codec(corpus.task, corpus.texts())
     with (settings.work / TOKENS).open("wb") as file:
         counts, limit = tokenize_within_limit(settings, corpus, codec, file)
@@ -25,33 +25,34 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Row:
     if counts.too_long:
         print(f"dropped {counts.too_long.total():,} rows over {limit:,} tokens", file=sys.stderr)
     validation = list(islice(corpus.problems("validation"), settings.validation_count))
-    coverage = record_coverage(settings, counts.coverage, validation)
     settings.start.save(settings.start_folder, corpus.task, codec, known)
-    base = read_record(settings.model_name_or_path) if settings.start.has_weights else {}
-    augmentations = list(corpus.card["augmentations"])
+    origin = corpus.origin
     if settings.max_blocks:
-        augmentations.append(
+        sampled = (
             f"each problem is trained on at most {settings.max_blocks} of its blocks: the root, "
             "the one that finds the goal, and random others"
         )
-    # Validation problems are drawn as training ones are, so a much longer reply is a loop.
+        origin = origin.but(augmentations=[*origin.augmentations, sampled])
+    method = settings.name or corpus.trace_format.label(corpus.task)
+    checkpoint = begin_checkpoint(settings, method, origin, counts.coverage, validation)
+    problems = chain(corpus.problems("train"), validation)
+    return checkpoint.but(
+        examples=len(counts.tokens),
+        tokens=sum(counts.tokens),
+        dropped_by_size=dict(counts.too_long),
+        spells_out=spells_out(checkpoint, corpus.task, problems, codec),
+        validation_budget=_validation_budget(corpus, counts),
+    )
+
+
+def _validation_budget(corpus: Corpus, counts: TokenCounts) -> dict[str, int]:
+    """Validation problems are drawn as training ones are, so a much longer reply is a loop."""
     budget = {"max_new_tokens": 2 * counts.longest_reply + 64}
     if corpus.trace_format.tree_mode:
         budget["block_tokens"] = 2 * counts.longest_block
-        if corpus.trace_format.search_width or corpus.card["bootstrap"]:
+        if corpus.trace_format.search_width or corpus.origin.proposed:
             del budget["max_new_tokens"]  # The decoder expands states that these traces left out.
-    return {
-        "method": settings.name or corpus.trace_format.label(corpus.task),
-        **{key: corpus.card[key] for key in ("task", "task_options", "format")},
-        "augmentations": augmentations,
-        "proposed": bool(corpus.card["bootstrap"]),
-        "from_scratch": not settings.start.has_weights or base.get("from_scratch", False),
-        **coverage,
-        "examples": len(counts.tokens),
-        "tokens": sum(counts.tokens),
-        "dropped_by_size": dict(counts.too_long),
-        "validation_budget": budget,
-    }
+    return budget
 
 
 def tokenize_within_limit(

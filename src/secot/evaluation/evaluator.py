@@ -1,0 +1,180 @@
+"""A batch of problems becomes graded samples: pose each, decode by the method, choose and grade."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from secot.decoding.driver import Search, drive
+from secot.decoding.greedy import Answer, DraftRecord, answer_of, check_draft, finish, sample
+from secot.decoding.stepper import Stepper
+from secot.decoding.thoughts import tree_of_thoughts
+from secot.decoding.tree import decode_tree
+from secot.engines.base import Engine, Request
+from secot.errors import UserError
+from secot.evaluation.room import Room, room_for
+from secot.evaluation.samples import Grader, Item
+from secot.evaluation.settings import EvalSettings
+from secot.evaluation.setup import Setup
+from secot.files import Row, stable_hash
+from secot.models.codec import Ids
+from secot.models.provenance import training_keys
+from secot.records.evaluation import CUT_OFF, Attempt, Conditions, Cost, Sample
+from secot.tasks import content_key, grade
+from secot.tasks.base import UNPARSABLE
+
+_TRIAL_PROBLEMS = 8
+"""The first problems of a batch show whether drafts pay."""
+
+
+class _Posed(NamedTuple):
+    """A problem as the model meets it."""
+
+    item: Item
+    prompt: Ids
+    room: Room
+
+
+class Evaluator:
+    def __init__(self, settings: EvalSettings, setup: Setup, context: int) -> None:
+        self.settings, self.setup = settings, setup
+        self.task, self.codec, self.trace_format = setup.task, setup.codec, setup.trace_format
+        self.limits = settings.limits(context, setup.trace_format.tree_mode)
+        self.drafts = DraftRecord()
+        self.trained_on = training_keys(settings.model) if setup.checkpoint else None
+        written = setup.origin.format
+        if settings.method == "tot" or (written and setup.shots):
+            written = self.trace_format
+        self.grader = Grader(self.task, written, setup.origin.proposed)
+
+    def rows(self, engine: Engine, items: Sequence[Item]) -> list[Row]:
+        """The samples, as the journal stores them."""
+        problems = [self._pose(item) for item in items]
+        results = drive(engine, [self._decode(n, posed) for n, posed in enumerate(problems)])
+        return [
+            self._grade(posed, answers, Cost(**asdict(cost))).dump()
+            for posed, (answers, cost) in zip(problems, results, strict=True)
+        ]
+
+    def from_journal(self, item: Item, row: Row) -> Sample:
+        """A row that an earlier release saved is graded again, so that one rule judges all."""
+        saved = Sample.of(row)
+        if saved.conditions.in_mix is not None:
+            return saved
+        posed = self._pose(item)
+        written: Sequence[Attempt | Sample] = saved.attempts or [saved]
+        texts = [(each.completion, each.failure == CUT_OFF) for each in written]
+        tokens = int(saved.cost.completion_tokens or 0)
+        return self._grade(posed, [Answer(text, cut, tokens) for text, cut in texts], saved.cost)
+
+    # Posing
+
+    def _pose(self, item: Item) -> _Posed:
+        prompt = self.setup.prompt_ids(item.problem)
+        if len(prompt) >= self.limits.context:
+            raise UserError(
+                f"the prompt of {item.id} has {len(prompt):,} tokens, but the model's context "
+                f"holds {self.limits.context:,}"
+            )
+        room = room_for(
+            self.codec, self.task, item.problem, self.trace_format, len(prompt), self.limits
+        )
+        return _Posed(item, prompt, room)
+
+    # Decoding
+
+    def _decode(self, place: int, posed: _Posed) -> Search[list[Answer]]:
+        settings = self.settings
+        seed = stable_hash(settings.seed, posed.item.id, posed.prompt)
+        if self.trace_format.tree_mode:
+            return [(yield from self._in_tree_mode(posed))]
+        if settings.method == "tot":
+            return [(yield from self._by_tree_of_thoughts(posed, seed))]
+        temperature = settings.sampling_temperature
+        request = Request(posed.prompt, (), posed.room.budget, self.codec.stop_ids, temperature)
+        if self._drafting:
+            return [(yield from self._with_draft(posed, request, place < _TRIAL_PROBLEMS))]
+        seeds = (stable_hash(seed, n) for n in range(settings.answers_each))
+        return (yield from sample(self.codec, [request._replace(seed=seed) for seed in seeds]))
+
+    def _in_tree_mode(self, posed: _Posed) -> Search[Answer]:
+        spell = partial(self.task.read_answer, direction=self.trace_format.search_direction)
+        budgets = posed.room.budget, self.settings.block_tokens
+        return decode_tree(self.codec, posed.prompt, self.task.state_style, spell, *budgets)
+
+    def _by_tree_of_thoughts(self, posed: _Posed, seed: int) -> Search[Answer]:
+        value = "likelihood" if self.setup.origin.from_scratch else "judge"
+        tot = self.settings.tot.model_copy(update={"value": self.settings.tot.value or value})
+        messages = self.task.prompt(posed.item.problem)
+        return tree_of_thoughts(self._stepper, messages, posed.prompt, tot, posed.room.budget, seed)
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        temperature, step_tokens = self.settings.sampling_temperature, self.settings.tot.step_tokens
+        return Stepper(self.codec, self.task, self.trace_format, temperature, step_tokens)
+
+    @property
+    def _drafting(self) -> bool:
+        """Only a model that has learned the solver's traces can be expected to write one."""
+        origin = self.setup.origin
+        greedy = self.settings.method == "single" and not self.settings.sampling_temperature
+        knows_traces = origin.format is not None and not origin.proposed
+        return self.settings.draft and greedy and knows_traces and self.drafts.pays
+
+    def _with_draft(self, posed: _Posed, request: Request, is_trial: bool) -> Search[Answer]:
+        """Three rounds: the trial's drafts, the others' if those paid, and then all decoding."""
+        draft = posed.room.gold[: self.limits.context - len(posed.prompt) - 1]
+        begun: Ids = ()
+        if is_trial:
+            begun = yield from check_draft(request, draft, self.drafts)
+            yield from _sit_out_a_round()
+        else:
+            yield from _sit_out_a_round()
+            if self.drafts.pays:
+                begun = yield from check_draft(request, draft, self.drafts)
+            else:
+                yield from _sit_out_a_round()
+        return answer_of(self.codec, (yield from finish(request, begun)))
+
+    # Grading
+
+    def _grade(self, posed: _Posed, answers: list[Answer], cost: Cost) -> Sample:
+        item, method = posed.item, self.settings.method
+        chosen = self._majority(item, answers) if method == "self-consistency" else answers[0]
+        if method == "single" and not self.trace_format.tree_mode:  # A draft changes no count.
+            cost = cost.but(
+                calls=1, prompt_tokens=len(posed.prompt), completion_tokens=chosen.tokens
+            )
+        known = self.trained_on
+        conditions = Conditions(
+            in_mix=item.in_mix,
+            budget=posed.room.budget,
+            fits=posed.room.fits,
+            seen_in_training=None
+            if known is None
+            else content_key(self.task, item.problem) in known,
+        )
+        graded = self.grader.sample(item, chosen.text, chosen.cut_off, cost, conditions)
+        if method in ("self-consistency", "pass@k"):
+            return graded.but(attempts=[self._attempt(item, answer) for answer in answers])
+        return graded
+
+    def _attempt(self, item: Item, answer: Answer) -> Attempt:
+        failure = grade(self.task, item.problem, answer.text, answer.cut_off).failure
+        return Attempt(completion=answer.text, correct=failure is None, failure=failure)
+
+    def _majority(self, item: Item, answers: list[Answer]) -> Answer:
+        """An answer that is cut off or unreadable has no vote."""
+        ballots = []
+        for answer in answers:
+            text = None if answer.cut_off else self.task.find_answer(answer.text)
+            if text and self.task.check(item.problem, text).failure != UNPARSABLE:
+                ballots.append((answer, self.task.vote(text)))
+        votes = Counter(vote for _, vote in ballots)
+        return max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else answers[0]
+
+
+def _sit_out_a_round() -> Search[None]:
+    """Ask for nothing, so as to stay in step with the searches that do."""
+    yield []

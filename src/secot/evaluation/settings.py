@@ -1,0 +1,75 @@
+"""The settings of `secot eval`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from secot.decoding.thoughts import ThoughtSettings
+from secot.evaluation.room import Limits
+from secot.evaluation.setup import SetupSettings
+
+_METRICS = {
+    "single": "success of one answer",
+    "pass@k": "success of the first of {samples} samples",
+    "self-consistency": "success of the majority of {samples} samples",
+    "tot": "success of the one best path",
+}
+
+
+class EvalSettings(SetupSettings):
+    """Evaluate a model."""
+
+    method: Literal["single", "self-consistency", "pass@k", "tot"] = "single"
+    """One answer, the majority of several, whether any of k is right, or Tree of Thoughts."""
+    samples: int = Field(default=8, ge=1, le=4096)
+    """Per problem, for self-consistency and pass@k."""
+    temperature: float | None = Field(default=None, ge=0, le=100)
+    """By default a single answer is greedy, and the other methods sample at 0.8."""
+    max_new_tokens: int | None = Field(default=None, ge=1)
+    """The budget of one answer (default: 16,384, and 200,000 over all blocks in tree mode)."""
+    budget_ratio: float | None = Field(default=None, ge=1)
+    """Also cut a reply off at this multiple of the solver's trace, so that a loop costs little."""
+    block_tokens: int = Field(default=1024, ge=1)
+    """The budget of one expansion, in tree mode."""
+    tot: ThoughtSettings = ThoughtSettings()
+    """Settings of Tree of Thoughts, as in --tot.breadth 3."""
+    draft: bool = True
+    """Speed greedy decoding up by checking the solver's trace. The text stays the model's own."""
+    chunk: int = Field(default=512, ge=1)
+    """Problems between saves."""
+
+    free_on_resume = SetupSettings.free_on_resume | {"draft", "chunk"}
+
+    @property
+    def sampling_temperature(self) -> float:
+        default = 0 if self.method == "single" else 0.8
+        return default if self.temperature is None else self.temperature
+
+    def limits(self, context: int, tree_mode: bool) -> Limits:
+        budget = self.max_new_tokens or (200_000 if tree_mode else 16_384)
+        return Limits(context, budget, self.block_tokens, self.budget_ratio)
+
+    @model_validator(mode="after")
+    def _samples_differ(self) -> Self:
+        if self.method != "single" and not self.sampling_temperature:
+            raise ValueError(f"{self.method} needs a temperature above 0")
+        return self
+
+    @property
+    def answers_each(self) -> int:
+        return self.samples if self.method in ("self-consistency", "pass@k") else 1
+
+    @property
+    def metric(self) -> str:
+        metric = _METRICS[self.method].format(samples=self.samples)
+        if self.budget_ratio:
+            metric += f", at most {self.budget_ratio:g} times as long as the solver's"
+        return metric
+
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if self.method in ("single", "tot"):
+            unused["samples"] = f"with method {self.method}"
+        if self.method != "tot":
+            unused["tot"] = "without method tot"
+        return unused

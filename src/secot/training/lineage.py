@@ -1,0 +1,71 @@
+"""A new checkpoint's record: what this stage trains on, joined with what earlier stages did."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from secot.files import write_rows
+from secot.models.codec import Codec
+from secot.models.provenance import TRAINING_KEYS, read_checkpoint, training_keys
+from secot.records.checkpoint import Checkpoint
+from secot.records.origin import Origin, Ranges
+from secot.scratch import hook
+from secot.tasks.base import Task
+from secot.training.corpus import Coverage
+from secot.training.settings import TrainingSettings
+
+VALIDATION = "validation.jsonl"
+
+
+def begin_checkpoint(
+    settings: TrainingSettings,
+    method: str,
+    origin: Origin,
+    coverage: Coverage,
+    validation: Sequence[Any],
+) -> Checkpoint:
+    """It also stores the validation problems, and the keys of all that the model is trained on."""
+    base, start = settings.model_name_or_path, settings.start
+    earlier = read_checkpoint(base) if start.has_weights else None
+    if earlier:
+        coverage.keys |= training_keys(base) or set()
+    coverage.refuse_overlap(validation, "validation")
+    np.save(settings.work / TRAINING_KEYS, np.array(sorted(coverage.keys), np.int64))
+    if validation:
+        write_rows(settings.work / VALIDATION, map(coverage.task.dump, validation))
+    elif settings.validation_count and settings.candidates > 1:
+        print("there is no validation split, so the last step is exported", file=sys.stderr)
+
+    origin = origin.but(training_range=coverage.ranges, from_scratch=not start.has_weights)
+    return Checkpoint(
+        origin=_after(earlier.origin, origin) if earlier else origin,
+        method=method,
+        seed=settings.seed,
+        base_model=base,
+        first_model=earlier.first_model if earlier else base,
+        spells_out=bool(earlier and earlier.spells_out),
+    )
+
+
+def _after(earlier: Origin, own: Origin) -> Origin:
+    """A model keeps the sizes and the augmentations that it has met."""
+    ranges: Ranges = dict(own.training_range or {})
+    for axis, (low, high) in (earlier.training_range or {}).items():
+        if axis in ranges:
+            ranges[axis] = min(low, ranges[axis][0]), max(high, ranges[axis][1])
+    return own.but(
+        training_range=ranges,
+        augmentations=list(dict.fromkeys([*earlier.augmentations, *own.augmentations])),
+        from_scratch=earlier.from_scratch,
+    )
+
+
+def spells_out(
+    checkpoint: Checkpoint, task: Task[Any], problems: Iterable[Any], codec: Codec
+) -> bool:
+    """The record's value of that name, once the model has met these problems too."""
+    if checkpoint.spells_out or not checkpoint.origin.from_scratch:
+        return checkpoint.spells_out
+    return any(hook.missing_token(task, problem, codec) for problem in problems)
