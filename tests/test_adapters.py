@@ -16,7 +16,7 @@ from secot.files import write_json
 from secot.models.attention import load_model
 from secot.models.checkpoints import model_hash
 from secot.models.codec import Codec
-from secot.models.provenance import read_record
+from secot.models.provenance import read_checkpoint
 
 PROMPT, REPLY = (9, 80, 200, 41, 7), (60, 61, 300)
 KINDS = {
@@ -70,7 +70,7 @@ def test_an_engine_runs_an_adapter(base, tmp_path, engine):
 def test_an_adapter_is_evaluated_probed_and_trained_further(trained, data, tmp_path):
     adapter = tmp_path / "adapter"
     peft, codec = save_adapter(trained("cot"), adapter), Codec.load(str(trained("cot")))
-    assert not read_record(str(adapter))  # What its base was trained on says too little.
+    assert not read_checkpoint(str(adapter))  # What its base was trained on says too little.
     table = rows(data("cot") / "train.jsonl")
     prompts = [codec.prompt_ids(row["prompt"]) for row in table]
     shared = {"model": adapter, "task": "gridworld", "task_options": SMALL, "shots": 0, "count": 1}

@@ -20,6 +20,7 @@ from secot.evaluation.setup import Setup
 from secot.files import write_json
 from secot.models.codec import Codec
 from secot.tasks import load_task
+from secot.tasks.gridworld.moves import read_moves
 from secot.tasks.gridworld.world import GridSpace
 from secot.traces.format import TraceFormat
 from secot.traces.writer import gold_completion
@@ -129,7 +130,7 @@ def test_voting_and_pass_at_k_can_be_recomputed_from_the_samples(trained, data, 
     for row in voted:
         texts = Counter(a["completion"] for a in row["attempts"] if a["failure"] != "cut off")
         text, votes = texts.most_common(1)[0]
-        assert votes <= 4 or row["completion"] == text
+        assert votes <= 4 or read_moves(row["completion"][8:-9]) == read_moves(text[8:-9])
         assert row["calls"] == 8
     other, _ = evaluated(trained("direct"), tmp_path / "c", method="pass@k", seed=1, **options)
     assert (

@@ -1,9 +1,8 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, SUMS, gsm8k_source, public, refused, rows, run, save
+from support import ROOT, SUMS, graded, gsm8k_source, public, refused, rows, run, save
 
-from secot.evaluation.samples import Item, graded_row
 from secot.tasks import grade, load_task, read_problems
 from secot.tasks.reading.numbers import read_number
 from secot.traces.format import TraceFormat
@@ -64,7 +63,7 @@ def test_the_checker_agrees_with_openais_labels():
 def test_the_audit_finds_the_line_whose_arithmetic_is_wrong(ours):
     problem = TASK.parse(SUMS[3])
     text = (gold_completion(TASK, problem, COT) if ours else problem.answer).replace("10", "11")
-    mistake = graded_row(TASK, Item("", "", problem), text, False, None)["mistake"]
+    mistake = graded(TASK, problem, text)["mistake"]
     assert (mistake["step"], mistake["kind"], mistake["detail"]) == (
         2,
         "wrong arithmetic",

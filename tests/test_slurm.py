@@ -11,7 +11,7 @@ from slurm import cluster
 from support import ROOT, SMALL, document, execute, program, rows, run, wait_for, words
 
 from secot.models.codec import Codec
-from secot.models.provenance import read_record
+from secot.models.provenance import read_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -156,7 +156,7 @@ def test_smollm2_passes_the_smoke_scale_on_two_fsdp2_ranks(login, tmp_path):
     }
     Codec.load("HuggingFaceTB/SmolLM2-135M")  # The nodes are offline.
     hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
-    read_record("HuggingFaceTB/SmolLM2-135M")
+    read_checkpoint("HuggingFaceTB/SmolLM2-135M")
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
     out = tmp_path / "out"
     command = program("study", tmp_path / "study.yaml", "--slurm", scale="smoke", out=out)

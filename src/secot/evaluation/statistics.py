@@ -14,7 +14,7 @@ quadrature (Zou and Donner's MOVER).
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean, stdev, variance
 from typing import NamedTuple
 
 from secot.records.rate import Rate
@@ -77,22 +77,29 @@ def paired_difference(first: BySeed, second: BySeed, problems: Sequence[Hashable
     centre = draws * mean / (draws + 2)
     square = (draws * fmean(d * d for d in differences) + 2) / (draws + 2)
     over_problems = Z * math.sqrt((square - centre**2) / (draws + 2))
-    half = math.hypot(over_problems, _over_seeds(first), _over_seeds(second))
+    half = math.hypot(over_problems, _over_seeds(first, second))
     return Difference(mean, max(centre - half, -1), min(centre + half, 1))
 
 
-def _over_seeds(values: BySeed) -> float:
-    if len(values) < 2:
+def _over_seeds(*methods: BySeed) -> float:
+    """Half of Student's interval for one method's mean, or of Welch's for a difference."""
+    means = [[fmean(seed) for seed in method] for method in methods if len(method) > 1]
+    variances = [variance(seeds) / len(seeds) for seeds in means]
+    if not (total := sum(variances)):
         return 0
-    low, high = mean_interval([fmean(seed) for seed in values])
-    return (high - low) / 2
+    freedom = total**2 / sum(v**2 / (len(s) - 1) for v, s in zip(variances, means, strict=True))
+    return _student(freedom) * math.sqrt(total)
+
+
+def _student(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:
     """Student's interval for the mean of independent runs."""
-    from scipy.special import stdtrit
-
-    half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    half = _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
     return fmean(values) - half, fmean(values) + half
 
 

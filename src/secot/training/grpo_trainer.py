@@ -45,7 +45,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def __init__(self, problems: Problems, config: Any) -> None:
         self.settings, self.problems = problems.settings, problems
         self.codec = Codec.load(str(self.settings.start_folder), self.settings.trust_remote_code)
-        self.codec.chat.whole_traces = bool(problems.base.get("format"))
+        self.codec.chat.whole_traces = problems.origin.format is not None
         self.plans = load_rows(self.settings.work / PLAN)
         self.guide = lru_cache(maxsize=4096)(self._guide)
         self.had_signal = (self.settings.work / _SIGNAL).exists()
