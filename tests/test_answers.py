@@ -87,6 +87,8 @@ NO_ANSWER = [
     "The answer is @. <answer></answer>",
     "\\boxed{@}\n<answer>no idea</answer>",
     "Is it @?",
+    "\n@\n</answer>",
+    "<answer>\n@\n</ answer>",
     "@\nThat is wrong, and I cannot solve it.",
     "The answer is @.\nFinal answer: unknown",
 ]
@@ -189,6 +191,7 @@ SPELLINGS = {
         ],
         False: [
             "<answer>up right right up jump</answer>",
+            "<answer>up right\ufffd right up</answer>",
             "<answer>not up right right up</answer>",
             "<answer>up right 3 right up</answer>",
             "<answer>up right right up/down</answer>",

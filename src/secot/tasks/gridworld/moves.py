@@ -19,6 +19,7 @@ _FILLERS = frozenset(
     "move moves go step first then next and finally again so thus therefore from to reach the "
     "goal".split()
 )
+_WORD = re.compile(r"[^\s,.;:!\"'*$()\[\]{}>\u2192\u21d2-]+")
 _LEAD_IN = re.compile(r"(?s)^.*(?::|\b(?:is|are|be)\b)")
 _ASIDE = re.compile(r"\( ?-?[0-9]+, ?-?[0-9]+ ?\)|\bstep [0-9]+|(?<!\S)[0-9]+[.)](?=\s+[a-z])")
 _REPEATED = re.compile(rf"({_MOVE}) \(?(?:[x*] ?([0-9]{{1,2}})\b|([0-9]{{1,2}}) times|twice)")
@@ -35,7 +36,7 @@ def read_moves(answer: str) -> list[str]:
     text = _REPEATED.sub(lambda match: f"{match[1]} " * int(match[2] or match[3] or 2), text)
     if first := re.search(_MOVE, text):
         text = _LEAD_IN.sub("", text[: first.start()]) + text[first.start() :]
-    words = [word for word in re.findall(r"\w+|[/|?]", text) if word not in _FILLERS]
+    words = [word for word in _WORD.findall(text) if word not in _FILLERS]
     if all(word in _INITIALS for word in words):
         return [_INITIALS[word] for word in words]
     return words if all(word in MOVES for word in words) else []

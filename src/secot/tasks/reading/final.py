@@ -39,7 +39,8 @@ _MARK = re.compile(
     r"(?P<box>\\(?:boxed|fbox) ?\{)"
     r"|(?P<hashes>(?<!#)####(?!#))"
     r"|(?P<phrase>\b(?:the|my|our|final|correct) answer(?: to [^.\n]{1,80}?)?\*{0,2} "
-    r"(?:is|(?:would|should|must|will) be)\b[*:]{0,5}|<answer>)"
+    r"(?:is|(?:would|should|must|will) be)\b[*:]{0,5}"
+    r"|<answer>(?=\s{0,9}+[^\n<]++\Z))"
     r"|(?P<label>(?:\bfinal[ _])?\banswer[*\"]{0,2} ?[:=]\*{0,2}|\bfinal_answer:"
     r"|^[#* ]{0,9}(?:final )?answer[* \r]{0,4}$)",
     re.IGNORECASE | re.MULTILINE,
@@ -80,6 +81,7 @@ def final_answer(reply: str, form: AnswerForm | None) -> str | None:
     if reply.rfind("<think>") > reply.rfind("</think>"):
         return None
     said = reply.rpartition("</think>")[2]
+    said = said.replace("<answer> and </answer>", "the tags")  # The prompt's words, repeated.
     if form is None or _TRACE_MARKER.search(reply):
         # The steps of a search are full of values, and none of them is the answer.
         block = _last_block(said)
@@ -93,6 +95,8 @@ def final_answer(reply: str, form: AnswerForm | None) -> str | None:
     for text in dict.fromkeys((own_turn, said)):
         if marked := _last_block(text) or _last_mark(text, form):
             return _with_rivals(text, marked, form)
+    if "answer>" in said:
+        return None  # A block that is garbled is not prose.
     return _closing(_sentences(said[-MAX_PASSAGE_CHARS:], form), form)
 
 
@@ -107,7 +111,6 @@ def hedges(text: str, mentions: Sequence[Mention]) -> bool:
 
 
 def _last_block(text: str) -> _Marked | None:
-    text = text.replace("<answer> and </answer>", " " * 22)  # The prompt's words, repeated.
     start = text.rfind("<answer>", 0, max(text.rfind("</answer>"), 0))
     if start < 0:
         return None
