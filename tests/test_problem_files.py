@@ -156,6 +156,9 @@ def read(task, name):
         return str(error)
 
 sums = "hf://datasets/me/sums"
+from secot.data.build import DataSettings, build_data
+build = {"task": "gsm8k", "trace": "cot", "problems": f"{sums}/main/test", "out": sys.argv[1]}
+build_data(DataSettings.of(build))
 whole = load_task("gsm8k", {"source": f"{sums}/main"})
 print(json.dumps({
     "split": read("gsm8k", f"{sums}/main/test"),
@@ -189,10 +192,12 @@ def test_a_hub_data_set_is_read_without_torch(tmp_path):
     environment |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0"}
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        found = json.loads(execute([sys.executable, "-c", READER], env=environment).stdout)
+        found = execute([sys.executable, "-c", READER, tmp_path / "out"], env=environment).stdout
     finally:
         server.shutdown()
         server.server_close()
+    found = json.loads(found.splitlines()[-1])
+    assert [row["problem"] for row in rows(tmp_path / "out/train.jsonl")] == SUMS[30:]
     assert found["split"] == found["pinned"] == found["file"] == SUMS[30:]
     assert found["table"][0]["numbers"] == "1 1 4 6"
     assert found["sizes"] == [{"train": 27, "validation": 3, "test": 10}] * 2
