@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from secot.records.evaluation import Conditions, Cost, Sample
 from secot.tasks import grade
 from secot.tasks.base import Task, Verdict
-from secot.traces.audit import audit
+from secot.traces.audit import audit, guess_format
 from secot.traces.format import BACKTRACK, DEAD, TERMINAL, TraceFormat
 from secot.traces.parser import parse_trace
 
@@ -23,14 +23,15 @@ class Item(NamedTuple):
 class Grader(NamedTuple):
     task: Task[Any]
     trace_format: TraceFormat | None
-    """None leaves the audit to tell the format from the text."""
+    """None if the format must be told from the text."""
     proposed: bool = False
 
     def sample(
         self, item: Item, completion: str, cut_off: bool, cost: Cost, conditions: Conditions
     ) -> Sample:
         task, problem = self.task, item.problem
-        verdict = self._verdict(problem, completion, cut_off)
+        trace_format = self.trace_format or guess_format(task, problem, completion)
+        verdict = self._verdict(problem, completion, cut_off, trace_format.tree_mode)
         answer = "" if cut_off else task.find_answer(completion) or ""
         return Sample(
             id=item.id,
@@ -41,7 +42,7 @@ class Grader(NamedTuple):
             failure=verdict.failure,
             detail=verdict.detail,
             scores=dict(task.other_scores(problem, answer, self._actions(completion))),
-            mistake=audit(task, problem, completion, verdict, self.trace_format, self.proposed),
+            mistake=audit(task, problem, completion, verdict, trace_format, self.proposed),
             features=dict(task.features(problem)),
             cost=cost,
             conditions=conditions,
@@ -51,9 +52,9 @@ class Grader(NamedTuple):
     def _tree_mode(self) -> bool:
         return self.trace_format is not None and self.trace_format.tree_mode
 
-    def _verdict(self, problem: Any, completion: str, cut_off: bool) -> Verdict:
+    def _verdict(self, problem: Any, completion: str, cut_off: bool, tree_mode: bool) -> Verdict:
         verdict = grade(self.task, problem, completion, cut_off)
-        if verdict.failure and self._tree_mode and not cut_off and TERMINAL not in completion:
+        if verdict.failure and tree_mode and not cut_off and TERMINAL not in completion:
             return Verdict(NO_GOAL, "the frontier ran empty before any branch reached the goal")
         return verdict
 
