@@ -1,3 +1,4 @@
+import re
 import shutil
 from collections import Counter
 from contextlib import suppress
@@ -130,7 +131,10 @@ def test_voting_and_pass_at_k_can_be_recomputed_from_the_samples(trained, data, 
     for row in voted:
         texts = Counter(a["completion"] for a in row["attempts"] if a["failure"] != "cut off")
         text, votes = texts.most_common(1)[0]
-        assert votes <= 4 or read_moves(row["completion"][8:-9]) == read_moves(text[8:-9])
+        chosen, commonest = (
+            read_moves(re.sub("</?answer>", "", t)) for t in (row["completion"], text)
+        )
+        assert votes <= 4 or chosen == commonest
         assert row["calls"] == 8
     other, _ = evaluated(trained("direct"), tmp_path / "c", method="pass@k", seed=1, **options)
     assert (
@@ -306,7 +310,7 @@ def test_unreadable_answers_do_not_vote(base, tmp_path):
     evaluator = Evaluator(settings, setup, 10**6)
     words = ("yes", "no", "unknown", "true", "true")
     answers = [Answer(f"<answer>{word}</answer>", False, 1) for word in words]
-    assert "true" in evaluator._majority(setup.items[0], answers).text
+    assert "true" in evaluator.judge.majority(setup.items[0], answers).text
 
 
 def test_a_report_names_an_unfinished_run(trained, tmp_path, monkeypatch):

@@ -1,8 +1,9 @@
 """`secot data`: problems become checked traces, in one JSONL file per split.
 
 A solver searches each problem (Algorithm 1 of the SES paper) or, where the moves cannot be listed,
-a model proposes the branches beside the gold ones (Algorithm 2). Every trace must pass the task's
-checker, and no split's file appears until all splits are known to share no problem.
+a model proposes the branches beside the gold ones (Algorithm 2). Or the traces are the user's own.
+Every trace must pass the task's checker, and no split's file appears until all splits are known
+to share no problem.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from secot.data.card import refuse_leaks, write_card
+from secot.data.card import dropped_text, refuse_leaks, write_card
 from secot.data.examples import as_turns, training_examples
 from secot.data.parts import Part
 from secot.data.rows import RowMaker
@@ -18,7 +19,7 @@ from secot.data.settings import DataSettings, split_sizes
 from secot.decoding.bootstrap import Bootstrapper
 from secot.engines.opening import open_engine
 from secot.engines.remembering import RememberingEngine
-from secot.errors import UserError
+from secot.errors import UserError, printable
 from secot.files import Row, file_hash
 from secot.models.checkpoints import model_hash
 from secot.models.codec import Codec
@@ -46,7 +47,8 @@ def build_data(settings: DataSettings) -> Row:
     if settings.proposer and not trace_format.searches:
         raise UserError(f"proposer has no meaning for {trace_format.trace} traces; leave it out")
     origin = origin.but(
-        format=trace_format,
+        format=None if settings.traces else trace_format,
+        traces=settings.name,
         proposed=bool(settings.proposer),
         augmentations=hook.augmentations(task),
     )
@@ -73,6 +75,8 @@ def _input_hashes(settings: DataSettings, task: Task[Any]) -> dict[str, str]:
     inputs = source_hashes(task)
     if settings.problems:
         inputs["problems"] = file_hash(settings.problems)
+    if settings.traces:
+        inputs["traces"] = file_hash(settings.traces)
     if settings.proposer:
         inputs["proposer"] = model_hash(settings.proposer)
     return inputs
@@ -98,8 +102,9 @@ def _write_splits(
                     bar.update(len(chunk))
                     if not bootstrapper:
                         stop_if_requested(f"{part.rows:,} rows of {split}")
-            if not part.rows:
-                raise UserError(f"{settings.problems} holds no problems")
+            if not part.tally.keys:
+                kind = "correct traces" if settings.traces else "problems"
+                raise UserError(f"{settings.file} holds no {kind}")
         refuse_leaks({split: part.tally for split, part in parts.items()})
     except UserError:
         remove(*settings.out.glob(".*.part"))  # The inputs must change, and so would the rows.
@@ -135,4 +140,5 @@ def _worked_examples(settings: DataSettings, task: Task[Any]) -> list[Message]:
 
 def print_card(card: Row) -> None:
     for name, split in DataCard.of(card).splits.items():
-        print(f"{name}: {split.count:,} rows")
+        dropped = f"; dropped as wrong: {dropped_text(split)}" if split.dropped else ""
+        print(printable(f"{name}: {split.count:,} rows{dropped}"))

@@ -25,6 +25,8 @@ class Example(NamedTuple):
     key: int
     measures: dict[str, float]
     sizes_passed: int = 0
+    failure: str | None = None
+    """Why a user's trace is left out. It then has no line."""
 
 
 @dataclass
@@ -34,8 +36,12 @@ class Tally:
     keys: "array[int]" = field(default_factory=lambda: array("q"))
     measures: dict[str, Counter[float]] = field(default_factory=dict)
     sizes_passed: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
 
     def add(self, example: Example) -> None:
+        if example.failure:
+            self.dropped[example.failure] += 1
+            return
         self.keys.append(example.key)
         self.sizes_passed += example.sizes_passed
         for name, value in example.measures.items():
@@ -47,6 +53,7 @@ class Tally:
             distinct=len(np.unique(self.keys)),
             sizes_redrawn=self.sizes_passed,
             measures={name: _spread(counts) for name, counts in self.measures.items()},
+            dropped=dict(self.dropped),
             sha256=file_hash(file),
         )
 
@@ -85,6 +92,11 @@ def refuse_leaks(tallies: dict[str, Tally]) -> None:
             )
 
 
+def dropped_text(split: Split) -> str:
+    kinds = ", ".join(f"{count:,} {failure}" for failure, count in split.dropped.items())
+    return f"{sum(split.dropped.values()):,} ({kinds})"
+
+
 def write_card(folder: Path, card: DataCard) -> None:
     """As `card.json`, and as `README.md` for people."""
     card.write(folder)
@@ -97,6 +109,7 @@ def write_card(folder: Path, card: DataCard) -> None:
             "",
             f"{split.count:,} rows, of {split.distinct:,} distinct problems. A size was "
             f"redrawn {split.sizes_redrawn:,} times because other splits hold all its problems.",
+            *([f"Dropped as wrong: {dropped_text(split)}."] if split.dropped else []),
             "",
             "| | min | mean | median | 99th percentile | max |",
             "| --- |" + " ---: |" * 5,

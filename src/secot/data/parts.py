@@ -23,7 +23,8 @@ class Part:
 
     @property
     def rows(self) -> int:
-        return len(self.tally.keys)
+        """Those that were dealt with, whether kept or dropped."""
+        return len(self.tally.keys) + self.tally.dropped.total()
 
     def extend(self, examples: Sequence[Example]) -> None:
         with self.file.open("ab") as file:

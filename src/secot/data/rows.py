@@ -17,12 +17,13 @@ from secot.data.card import COMPLETION_LENGTH, Example
 from secot.data.settings import DataSettings
 from secot.data.splits import split_problems
 from secot.errors import UserError
-from secot.files import Row, stable_hash
+from secot.files import Row, read_rows, stable_hash
 from secot.models.codec import Codec
 from secot.scratch import hook
 from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem
 from secot.tasks.base import Message, Task
+from secot.traces.messages import saved_answer
 from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
 
 CHUNK = 200
@@ -40,6 +41,8 @@ class _Item(NamedTuple):
     where: str
     problem: Any
     sizes_passed: int = 0
+    given: Row | None = None
+    """The row, if the problem is from a file."""
 
 
 class RowMaker:
@@ -70,16 +73,19 @@ class RowMaker:
         )(jobs)
 
     def _inputs(self, size: int | None, done: int) -> Iterator[Chunk]:
-        if self.settings.problems:
-            rows = islice(enumerate(self.task.read(self.settings.problems)), done, None)
+        if file := self.settings.file:
+            read = read_rows if self.settings.traces else self.task.read
+            rows = islice(enumerate(read(file)), done, None)
             return iter(lambda: list(islice(rows, CHUNK)), [])
         assert size is not None
         return (range(start, min(start + CHUNK, size)) for start in range(done, size, CHUNK))
 
     def examples(self, chunk: Chunk, search: Searcher | None = None) -> list[Example]:
         items = self._items(chunk)
+        if self.settings.traces:
+            return [self._own_trace(item) for item in items]
         trees = search([item.problem for item in items]) if search else map(self._solve, items)
-        return [self._example(item, tree) for item, tree in zip(items, trees, strict=True)]
+        return [self._solver_trace(item, tree) for item, tree in zip(items, trees, strict=True)]
 
     def _items(self, chunk: Chunk) -> list[_Item]:
         task, split = self.task, self.split
@@ -92,6 +98,7 @@ class RowMaker:
                 str(row.get("id", f"{split}-{index}")),
                 where,
                 parse_problem(task, row.get("problem", row), where),
+                given=row,
             )
             for index, (where, row) in chunk
         ]
@@ -103,7 +110,20 @@ class RowMaker:
             where = "" if str(error) == NEEDS_PROPOSER else f"{item.where}: "
             raise UserError(f"{where}{error}") from None
 
-    def _example(self, item: _Item, tree: SearchTree) -> Example:
+    def _own_trace(self, item: _Item) -> Example:
+        _, completion, cut_off = saved_answer(item.given or {}, item.where)
+        verdict = grade(self.task, item.problem, completion, cut_off)
+        if verdict.failure is None:
+            return self._example(item, completion)
+        if self.settings.wrong == "drop":
+            return Example("", 0, {}, failure=verdict.failure)
+        detail = f": {verdict.detail}" if verdict.detail else ""
+        raise UserError(
+            f"{item.where}: the trace is not correct ({verdict.failure}{detail}); mend it, or "
+            "leave wrong ones out with --wrong drop"
+        )
+
+    def _solver_trace(self, item: _Item, tree: SearchTree) -> Example:
         task, problem = self.task, item.problem
         completion = write_trace(task, tree, self.trace_format)
         if failure := grade(task, problem, completion).failure:
@@ -112,6 +132,10 @@ class RowMaker:
             raise UserError(
                 f"{item.where}: its gold trace fails the task's own checker ({failure})"
             )
+        return self._example(item, completion)
+
+    def _example(self, item: _Item, completion: str) -> Example:
+        task, problem = self.task, item.problem
         row: Row = {
             "id": item.id,
             "problem": task.dump(problem),

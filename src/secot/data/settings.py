@@ -1,7 +1,7 @@
 """The settings of `secot data`."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -24,6 +24,12 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
     """The task's own options, as in --task_options.family scatter."""
     problems: Path | None = None
     """Write traces for all the problems in this file, in order, as one split."""
+    traces: Path | None = None
+    """Your own traces, as rows with `problem` and `completion`. Each is checked."""
+    name: str | None = Field(default=None, min_length=1)
+    """What reports call those traces."""
+    wrong: Literal["refuse", "drop"] = "refuse"
+    """What to do with one of them that fails the check. The card counts dropped ones."""
     count: int | None = Field(default=None, ge=1)
     """Draw this many problems, as one split."""
     split: str | None = Field(default=None, pattern=r"^\w[\w-]*$")
@@ -37,27 +43,39 @@ class DataSettings(RunSettings, BootstrapSettings, TraceFormat):
     """Processes (default: one per core). The output does not depend on it."""
 
     free_on_resume = frozenset(
-        {"workers", "problems", "proposer", *BootstrapSettings.speed_settings}
+        {"workers", "problems", "traces", "proposer", *BootstrapSettings.speed_settings}
     )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(map(bool, (self.problems, self.count, self.sizes))) > 1:
-            raise ValueError("give only one of problems, count and sizes")
+        if sum(map(bool, (self.problems, self.traces, self.count, self.sizes))) > 1:
+            raise ValueError("give only one of problems, traces, count and sizes")
+        if bool(self.traces) != bool(self.name):
+            raise ValueError("traces and name go together: the name is what reports call them")
+        if self.traces and self.proposer:
+            raise ValueError("a proposer writes traces, so it cannot go with traces of your own")
         if self.sizes and self.split:
             raise ValueError("split names a single split, so it cannot go with sizes")
         return self
 
+    @property
+    def file(self) -> Path | None:
+        """That of the rows, unless problems are drawn."""
+        return self.problems or self.traces
+
     def unused(self) -> dict[str, str]:
-        if self.proposer:
-            return super().unused()
-        keys = [key for key in BootstrapSettings.model_fields if key != "trust_remote_code"]
-        return dict.fromkeys(keys, "without a proposer")
+        unused = super().unused()
+        if not self.proposer:
+            keys = [key for key in BootstrapSettings.model_fields if key != "trust_remote_code"]
+            unused |= dict.fromkeys(keys, "without a proposer")
+        if self.traces:
+            return unused | dict.fromkeys(TraceFormat.model_fields, "on traces of your own")
+        return unused | {"wrong": "without traces of your own"}
 
 
 def split_sizes(settings: DataSettings, task: Task[Any]) -> dict[str, int | None]:
     split = settings.split or "train"
-    if settings.problems:
+    if settings.file:
         return {split: None}
     if settings.count or settings.split:
         sizes = {split: settings.count or task.split_sizes().get(split, 0)}

@@ -1,25 +1,20 @@
 """The engine for an OpenAI-compatible server with vLLM's extensions for token ids."""
 
-import os
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from secot.engines.base import Choice, Query, Request, Scores
+from secot.engines.endpoint import Endpoint
 from secot.engines.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
-from secot.errors import UserError, one_line
+from secot.errors import UserError
 from secot.files import Row
 
 _CONNECTIONS = 128
 _PAUSES = (1, 2, 4, 8, 16, 32)
 """Seconds before each further try."""
-_BUSY = (408, 429, 500, 502, 503, 504)
 _READ_SECONDS = 3600
 """A long reply waits its turn behind the others, and comes in one piece."""
 
@@ -28,15 +23,8 @@ class ServerEngine(VllmLike):
     name = "server"
 
     def __init__(self, url: str, model: str) -> None:
-        self.url = url.rstrip("/").removesuffix("/v1")
-        key = os.environ.get("SECOT_API_KEY")
-        self.client = httpx.Client(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(_READ_SECONDS, connect=10, pool=None),
-            limits=httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=0),
-            trust_env=False,
-        )
-        served = self._call("GET", "models", "data")
+        self.endpoint = Endpoint(url, _CONNECTIONS, _READ_SECONDS, _PAUSES)
+        self.url, served = self.endpoint.url, self.endpoint.rows("models", "data")
         # Our tokenizer, and the name in the results, must be those of the model that answers.
         names = {model, str(Path(model).resolve())}
         found = next((m for m in served if {m["id"], m.get("root")} & names), None)
@@ -46,28 +34,6 @@ class ServerEngine(VllmLike):
                 f"start it with --served-model-name {model}"
             )
         self.served_name, self.context = found["id"], found.get("max_model_len") or 2**31
-
-    def _call(self, method: str, path: str, key: str, body: Row | None = None) -> list[Row]:
-        """The list under `key` in the server's answer."""
-        try:
-            response = self._request(method, path, body)
-            answer = None if response.is_error else response.json()
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            cause = one_line(error) or type(error).__name__
-            raise UserError(f"cannot use the server {self.url}: {cause}") from None
-        if not (isinstance(answer, dict) and isinstance(answer.get(key), list) and answer[key]):
-            raise UserError(f"{self.url} answered {response.status_code}: {response.text:.300}")
-        return answer[key]
-
-    def _request(self, method: str, path: str, body: Row | None) -> httpx.Response:
-        """Work is tried again while a server is busy or restarts. A first look is not."""
-        send = partial(self.client.request, method, f"{self.url}/v1/{path}", json=body)
-        for pause in _PAUSES if body else ():
-            with suppress(httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError):
-                if (response := send()).status_code not in _BUSY:
-                    return response
-            time.sleep(pause)
-        return send()
 
     def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Row]:
         fixed = {
@@ -79,7 +45,7 @@ class ServerEngine(VllmLike):
         bodies = [{**fixed, "prompt": list(ids), **options} for ids, options in jobs]
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             answers = pool.map(
-                lambda body: self._call("POST", "completions", "choices", body), bodies
+                lambda body: self.endpoint.rows("completions", "choices", body), bodies
             )
             return [choices[0] for choices in answers]
 
@@ -131,4 +97,4 @@ class ServerEngine(VllmLike):
         return abs(cold - hot) > 0.1
 
     def close(self) -> None:
-        self.client.close()
+        self.endpoint.close()

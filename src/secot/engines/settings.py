@@ -1,6 +1,7 @@
 """Which engine answers, and with what resources."""
 
 import importlib.util
+import re
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,10 +9,16 @@ from pydantic import Field, model_validator
 from secot.models.devices import has_gpu
 from secot.settings import Settings
 
+NEEDS_TOKENS = (
+    "this needs log-probabilities and replies that go on from given tokens, which a chat endpoint "
+    "does not give; use the engine vllm, server or transformers"
+)
+
 
 class EngineSettings(Settings):
-    engine: Literal["auto", "vllm", "server", "transformers"] = "auto"
-    """auto: the server if one is given, vLLM on a GPU where it is installed, else transformers."""
+    engine: Literal["auto", "vllm", "server", "chat", "transformers"] = "auto"
+    """auto: the server if one is given, vLLM on a GPU where it is installed, else transformers.
+    chat evaluates any chat endpoint."""
     server: str | None = None
     """An OpenAI-compatible server that serves the model, such as http://127.0.0.1:8000."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -30,11 +37,19 @@ class EngineSettings(Settings):
     speed_settings: ClassVar[frozenset[str]] = frozenset(
         {"server", "shards", "shard_launcher", "shard_start_seconds"}
     )
+    takes_chat: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _server_agrees(self) -> Self:
-        if self.engine != "auto" and (self.engine == "server") != bool(self.server):
-            raise ValueError("engine server and a server URL go together")
+        if self.engine != "auto" and (self.engine in ("server", "chat")) != bool(self.server):
+            raise ValueError("a server URL and the engine server or chat go together")
+        if self.engine == "chat" and not self.takes_chat:
+            raise ValueError(NEEDS_TOKENS)
+        if self.server and not re.fullmatch(r"https?://[^\s@?#]+", self.server):
+            raise ValueError(
+                "server must be a URL such as http://127.0.0.1:8000, with no user, key or query; "
+                "a key is read from SECOT_API_KEY"
+            )
         if self.server and (self.shards > 1 or self.shard_launcher):
             raise ValueError("shards start engines of their own, so they cannot go with a server")
         return self

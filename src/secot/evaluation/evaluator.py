@@ -1,6 +1,5 @@
 """A batch of problems becomes graded samples: pose each, decode by the method, choose and grade."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
@@ -13,16 +12,14 @@ from secot.decoding.thoughts import tree_of_thoughts
 from secot.decoding.tree import decode_tree
 from secot.engines.base import Engine, Request
 from secot.errors import UserError
+from secot.evaluation.judge import Judge
 from secot.evaluation.room import Room, room_for
-from secot.evaluation.samples import Grader, Item
+from secot.evaluation.samples import Item
 from secot.evaluation.settings import EvalSettings
 from secot.evaluation.setup import Setup
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
-from secot.models.provenance import training_keys
 from secot.records.evaluation import CUT_OFF, Attempt, Conditions, Cost, Sample
-from secot.tasks import content_key, grade
-from secot.tasks.base import UNPARSABLE
 
 _TRIAL_PROBLEMS = 8
 """The first problems of a batch show whether drafts pay."""
@@ -42,11 +39,7 @@ class Evaluator:
         self.task, self.codec, self.trace_format = setup.task, setup.codec, setup.trace_format
         self.limits = settings.limits(context, setup.trace_format.tree_mode)
         self.drafts = DraftRecord()
-        self.trained_on = training_keys(settings.model) if setup.checkpoint else None
-        written = setup.origin.format
-        if settings.method == "tot" or (written and setup.shots):
-            written = self.trace_format
-        self.grader = Grader(self.task, written, setup.origin.proposed)
+        self.judge = Judge(settings, setup)
 
     def rows(self, engine: Engine, items: Sequence[Item]) -> list[Row]:
         """The samples, as the journal stores them."""
@@ -140,39 +133,13 @@ class Evaluator:
     # Grading
 
     def _grade(self, posed: _Posed, answers: list[Answer], cost: Cost) -> Sample:
-        item, method = posed.item, self.settings.method
-        chosen = self._majority(item, answers) if method == "self-consistency" else answers[0]
-        if method == "single" and not self.trace_format.tree_mode:  # A draft changes no count.
+        if self.settings.method == "single" and not self.trace_format.tree_mode:
+            # A draft changes no count.
             cost = cost.but(
-                calls=1, prompt_tokens=len(posed.prompt), completion_tokens=chosen.tokens
+                calls=1, prompt_tokens=len(posed.prompt), completion_tokens=answers[0].tokens
             )
-        known = self.trained_on
-        conditions = Conditions(
-            in_mix=item.in_mix,
-            budget=posed.room.budget,
-            fits=posed.room.fits,
-            seen_in_training=None
-            if known is None
-            else content_key(self.task, item.problem) in known,
-        )
-        graded = self.grader.sample(item, chosen.text, chosen.cut_off, cost, conditions)
-        if method in ("self-consistency", "pass@k"):
-            return graded.but(attempts=[self._attempt(item, answer) for answer in answers])
-        return graded
-
-    def _attempt(self, item: Item, answer: Answer) -> Attempt:
-        failure = grade(self.task, item.problem, answer.text, answer.cut_off).failure
-        return Attempt(completion=answer.text, correct=failure is None, failure=failure)
-
-    def _majority(self, item: Item, answers: list[Answer]) -> Answer:
-        """An answer that is cut off or unreadable has no vote."""
-        ballots = []
-        for answer in answers:
-            text = None if answer.cut_off else self.task.find_answer(answer.text)
-            if text and self.task.check(item.problem, text).failure != UNPARSABLE:
-                ballots.append((answer, self.task.vote(text)))
-        votes = Counter(vote for _, vote in ballots)
-        return max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else answers[0]
+        conditions = Conditions(budget=posed.room.budget, fits=posed.room.fits)
+        return self.judge.sample(posed.item, answers, cost, conditions)
 
 
 def _sit_out_a_round() -> Search[None]:

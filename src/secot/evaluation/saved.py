@@ -1,16 +1,16 @@
 """Saved answers: what the folder around their file says of them, and each row graded anew."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secot.data.card import is_unchanged
-from secot.errors import UserError
 from secot.evaluation.samples import Grader, Item
 from secot.files import Row
 from secot.records.data_card import DataCard
-from secot.records.evaluation import CUT_OFF, SAMPLES, Conditions, Cost, Procedure, Sample, Summary
+from secot.records.evaluation import SAMPLES, Conditions, Cost, Procedure, Sample, Summary
 from secot.records.origin import Origin
 from secot.tasks import parse_problem
+from secot.traces.messages import saved_answer
 
 
 class Beside(NamedTuple):
@@ -34,20 +34,9 @@ def recorded_beside(path: Path) -> Beside:
 
 def regrade(grader: Grader, row: Row, where: str, unnamed: Item, ours: bool) -> Sample:
     """`unnamed` has the id and split for a row without them. `ours`: an evaluation wrote it."""
-    for key in ("problem", "completion"):
-        if key not in row:
-            raise UserError(f"{where}: the row lacks the key {key!r}")
-    problem = parse_problem(grader.task, row["problem"], where)
+    stated, text, cut_off = saved_answer(row, where)
+    problem = parse_problem(grader.task, stated, where)
     item = Item(str(row.get("id", unnamed.id)), str(row.get("split", unnamed.split)), problem)
-    cut_off = row.get("failure") == CUT_OFF or row.get("finish_reason") == "length"
     cost = Cost.of({k: row[k] for k in Cost.model_fields if type(row.get(k)) in (int, float)})
     conditions = Conditions.of(row, where) if ours else Conditions(in_mix=True)
-    return grader.sample(item, completion_text(row["completion"], where), cut_off, cost, conditions)
-
-
-def completion_text(completion: Any, where: str) -> str:
-    if isinstance(completion, list) and completion and isinstance(completion[-1], dict):
-        completion = completion[-1].get("content")
-    if not isinstance(completion, str):
-        raise UserError(f"{where}: completion must be a string or a list of messages")
-    return completion
+    return grader.sample(item, text, cut_off, cost, conditions)

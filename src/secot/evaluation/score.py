@@ -9,7 +9,7 @@ from pydantic import Field
 from secot.errors import UserError
 from secot.evaluation.samples import Grader, Item
 from secot.evaluation.saved import recorded_beside, regrade
-from secot.evaluation.summary import print_summary, summarise
+from secot.evaluation.summary import ending_of, print_summary, summarise
 from secot.files import Row, atomic, file_hash, read_rows
 from secot.progress import progress
 from secot.records.evaluation import SAMPLES, Procedure, Sample, Summary
@@ -47,19 +47,20 @@ def score(settings: ScoreSettings) -> Row:
     with open_run(settings.out, "score", settings, inputs) as run:
         if run.finished:
             return Summary.read(settings.out).dump()
-        grader, without_text = Grader(task, origin.format, origin.proposed), list[Sample]()
+        grader, shortened = Grader(task, origin.format, origin.proposed), list[Sample]()
         with atomic(settings.out / SAMPLES) as file, progress("score", None) as bar:
             for index, (where, row) in enumerate(read_rows(settings.answers)):
                 unnamed = Item(str(index), settings.answers.stem, None)
                 sample = regrade(grader, row, where, unnamed, ours=earlier is not None)
                 file.write(json.dumps(sample.dump()) + "\n")
-                without_text.append(sample.model_copy(update={"completion": ""}))
+                ending = ending_of(sample.completion)
+                shortened.append(sample.model_copy(update={"completion": ending}))
                 bar.update()
-            if not without_text:
+            if not shortened:
                 raise UserError(f"{settings.answers} holds no answers")
         procedure = Procedure(name=settings.name, metric="success of one saved answer")
         if earlier:
             procedure = earlier.but(name=settings.name, method=None)
-        summary = summarise(without_text, task, origin, procedure)
+        summary = summarise(shortened, task, origin, procedure)
         summary.write(settings.out)
         return summary.dump()

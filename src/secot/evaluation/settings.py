@@ -1,10 +1,11 @@
 """The settings of `secot eval`."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from secot.decoding.thoughts import ThoughtSettings
+from secot.engines.settings import NEEDS_TOKENS
 from secot.evaluation.room import Limits
 from secot.evaluation.setup import SetupSettings
 
@@ -14,6 +15,7 @@ _METRICS = {
     "self-consistency": "success of the majority of {samples} samples",
     "tot": "success of the one best path",
 }
+_OURS_IN_A_REQUEST = ("model", "messages", "temperature", "max_tokens", "seed", "n", "stream")
 
 
 class EvalSettings(SetupSettings):
@@ -26,7 +28,8 @@ class EvalSettings(SetupSettings):
     temperature: float | None = Field(default=None, ge=0, le=100)
     """By default a single answer is greedy, and the other methods sample at 0.8."""
     max_new_tokens: int | None = Field(default=None, ge=1)
-    """The budget of one answer (default: 16,384, and 200,000 over all blocks in tree mode)."""
+    """The budget of one answer (default: 16,384; 200,000 over all blocks in tree mode; and the
+    server's own with the chat engine)."""
     budget_ratio: float | None = Field(default=None, ge=1)
     """Also cut a reply off at this multiple of the solver's trace, so that a loop costs little."""
     block_tokens: int = Field(default=1024, ge=1)
@@ -37,22 +40,49 @@ class EvalSettings(SetupSettings):
     """Speed greedy decoding up by checking the solver's trace. The text stays the model's own."""
     chunk: int = Field(default=512, ge=1)
     """Problems between saves."""
+    concurrency: int = Field(default=8, ge=1, le=1024)
+    """With the chat engine, the most requests at once."""
+    timeout_seconds: float = Field(default=1800, gt=0)
+    """With the chat engine, how long to wait for one reply."""
+    chat_args: dict[str, Any] = Field(default={})
+    """More keys for each chat request, as in --chat_args.reasoning_effort low. null removes one."""
 
-    free_on_resume = SetupSettings.free_on_resume | {"draft", "chunk"}
+    free_on_resume = SetupSettings.free_on_resume | {
+        "draft",
+        "chunk",
+        "concurrency",
+        "timeout_seconds",
+    }
+    takes_chat = True
 
     @property
     def sampling_temperature(self) -> float:
         default = 0 if self.method == "single" else 0.8
         return default if self.temperature is None else self.temperature
 
+    def budget(self, tree_mode: bool) -> int:
+        return self.max_new_tokens or (200_000 if tree_mode else 16_384)
+
     def limits(self, context: int, tree_mode: bool) -> Limits:
-        budget = self.max_new_tokens or (200_000 if tree_mode else 16_384)
-        return Limits(context, budget, self.block_tokens, self.budget_ratio)
+        return Limits(context, self.budget(tree_mode), self.block_tokens, self.budget_ratio)
 
     @model_validator(mode="after")
     def _samples_differ(self) -> Self:
         if self.method != "single" and not self.sampling_temperature:
             raise ValueError(f"{self.method} needs a temperature above 0")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_chat(self) -> Self:
+        if self.engine != "chat":
+            return self
+        if self.method == "tot":
+            raise ValueError(f"method tot: {NEEDS_TOKENS}")
+        if self.budget_ratio:
+            raise ValueError("budget_ratio counts the solver's tokens, and chat has no tokenizer")
+        for key, value in self.chat_args.items():
+            if key in _OURS_IN_A_REQUEST and (value is not None or key in ("model", "messages")):
+                raise ValueError(f"chat_args.{key} cannot be given: eval's own settings decide it")
         return self
 
     @property
@@ -72,4 +102,7 @@ class EvalSettings(SetupSettings):
             unused["samples"] = f"with method {self.method}"
         if self.method != "tot":
             unused["tot"] = "without method tot"
+        if self.engine != "chat":
+            chat_only = ("concurrency", "timeout_seconds", "chat_args")
+            unused |= dict.fromkeys(chat_only, "without the engine chat")
         return unused

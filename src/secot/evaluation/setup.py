@@ -71,7 +71,9 @@ class SetupSettings(RunSettings, EngineSettings):
 
 
 @dataclass
-class Setup:
+class Questions:
+    """What a model is asked, as text."""
+
     origin: Origin
     task: Task[Any]
     checkpoint: Checkpoint | None
@@ -79,33 +81,50 @@ class Setup:
     trace_format: TraceFormat
     """Of worked examples and guidance."""
     items: list[Item]
-    codec: Codec
     examples: list[Message]
     shots: int
     inputs: dict[str, str]
 
+
+def questions_for(
+    settings: SetupSettings,
+    checkpoint: Checkpoint | None,
+    splits: list[str] | None,
+    untrained_shots: int,
+) -> Questions:
+    """`splits` are the defaults; None stands for the test mix and the hardest split."""
+    recorded = checkpoint.origin if checkpoint else None
+    origin, task = resolve([recorded], settings.task, settings.task_options, settings.model)
+    if not (recorded and recorded.is_for(origin.task)):
+        checkpoint = None
+    trace_format = origin.steps_format(task, settings.trace)
+    items = _items(settings, task, splits)
+
+    knows_format = checkpoint and not origin.traces
+    shots = (0 if knows_format else untrained_shots) if settings.shots is None else settings.shots
+    keys = {content_key(task, item.problem) for item in items} if shots else ()
+    examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
+
+    inputs = source_hashes(task)
+    if settings.problems:
+        inputs["problems"] = file_hash(settings.problems)
+    return Questions(origin, task, checkpoint, trace_format, items, examples, shots, inputs)
+
+
+@dataclass
+class Setup(Questions):
+    """The questions, for a model whose files we have."""
+
+    codec: Codec
+
     @classmethod
     def of(cls, settings: SetupSettings, splits: list[str] | None, untrained_shots: int) -> Self:
-        """`splits` are the defaults; None stands for the test mix and the hardest split."""
         config_file(settings.model)
-        checkpoint = read_checkpoint(settings.model)
-        recorded = checkpoint.origin if checkpoint else None
-        origin, task = resolve([recorded], settings.task, settings.task_options, settings.model)
-        if not (recorded and recorded.is_for(origin.task)):
-            checkpoint = None
-        trace_format = origin.steps_format(task, settings.trace)
-        items = _items(settings, task, splits)
+        asked = questions_for(settings, read_checkpoint(settings.model), splits, untrained_shots)
         codec = Codec.load(settings.model, settings.trust_remote_code)
-        refuse_unrepresentable(items, task, codec, checkpoint)
-
-        shots = (0 if checkpoint else untrained_shots) if settings.shots is None else settings.shots
-        keys = {content_key(task, item.problem) for item in items} if shots else ()
-        examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
-
-        inputs = {"model": model_hash(settings.model), **source_hashes(task)}
-        if settings.problems:
-            inputs["problems"] = file_hash(settings.problems)
-        return cls(origin, task, checkpoint, trace_format, items, codec, examples, shots, inputs)
+        refuse_unrepresentable(asked.items, asked.task, codec, asked.checkpoint)
+        asked.inputs["model"] = model_hash(settings.model)
+        return cls(**vars(asked), codec=codec)
 
     def prompt_ids(self, problem: Any) -> Ids:
         return self.codec.prompt_ids([*self.examples, *self.task.prompt(problem)])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+from secot.errors import printable
 from secot.evaluation.statistics import pass_at, rate_over
 from secot.files import Row, stable_hash
 from secot.records.evaluation import (
@@ -18,10 +19,13 @@ from secot.records.evaluation import (
     Sizes,
     Subset,
     Summary,
+    Unreadable,
 )
 from secot.records.origin import Origin
 from secot.records.rate import Rate
 from secot.tasks.base import UNPARSABLE, Task
+
+_MANY_UNREADABLE, _ENDING_CHARS = 0.05, 160
 
 
 def sizes_of(task: Task[Any]) -> Sizes:
@@ -70,6 +74,7 @@ def summarise(
         cannot_fit=None if None in fits else fits.count(False),
         ceilings={} if None in fits else _ceilings(samples, subsets),
         unparsable=share(samples, lambda s: s.failure == UNPARSABLE),
+        unreadable_examples=_unreadable_examples(samples),
         wrong=share(samples, lambda s: s.failure not in (None, CUT_OFF, UNPARSABLE)),
         seen_in_training=None if None in seen else seen.count(True),
         unseen=share(
@@ -83,6 +88,21 @@ def summarise(
         mistakes=dict(Counter(s.mistake.kind for s in samples if s.mistake).most_common()),
         cost=mean_cost([sample.cost for sample in samples]),
     )
+
+
+def _unreadable_examples(samples: Sequence[Sample]) -> list[Unreadable]:
+    unreadable = [sample for sample in samples if sample.failure == UNPARSABLE]
+    if len(unreadable) <= _MANY_UNREADABLE * len(samples):
+        return []
+    return [
+        Unreadable(id=sample.id, reason=sample.detail, ending=ending_of(sample.completion))
+        for sample in unreadable[:3]
+    ]
+
+
+def ending_of(completion: str) -> str:
+    """All of a reply that a summary needs."""
+    return completion.rstrip()[-_ENDING_CHARS:]
 
 
 def _ceilings(
@@ -145,3 +165,10 @@ def _print_cautions(summary: Summary) -> None:
         print(f"{summary.seen_in_training:,} of {count:,} problems were seen in training")
     if (distinct := summary.distinct_problems) and distinct < 0.9 * count:
         print(f"the {count:,} answers are to {distinct:,} problems; intervals are over problems")
+    if summary.unreadable_examples:
+        print(
+            f"{summary.unparsable.rate:.1%} of the answers are unreadable, so the score may say "
+            "more about their form than about the model. Some of them end:"
+        )
+    for example in summary.unreadable_examples:
+        print(printable(f"  {example.id} ({example.reason}): {example.ending!r}"))

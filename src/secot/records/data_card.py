@@ -18,6 +18,8 @@ class Split(Record):
     sizes_redrawn: int
     """How often a size was drawn again, because other splits hold all its problems."""
     measures: dict[str, Spread]
+    dropped: dict[str, int] = {}
+    """Wrong traces of the user's own that were left out, by their failure."""
     sha256: str | None = None
     """Of the split's file. Version 1 has none."""
 

@@ -116,17 +116,20 @@ class Drafts(Record):
 
 
 class Decoding(Record):
+    """None is what a chat endpoint does not tell."""
+
     engine: str
-    context: int
+    context: int | None
     temperature: Number
     top_p: Number = 1
-    repetition_penalty: Number = 1
-    stop_ids: list[int]
+    repetition_penalty: Number | None = 1
+    stop_ids: list[int] | None = None
     shots: int
     shots_format: TraceFormat | None = None
     search: dict[str, Any] = {}
     """The settings of Tree of Thoughts or of tree mode, if either was used."""
-    draft: Drafts
+    chat_args: dict[str, Any] = {}
+    draft: Drafts | None = None
 
 
 class Procedure(Record):
@@ -156,6 +159,13 @@ class Procedure(Record):
         return f"{most:,}" if least == most else f"{least:,} to {most:,}"
 
 
+class Unreadable(Record):
+    id: str
+    reason: str
+    ending: str
+    """The last characters of the reply."""
+
+
 class Summary(StoredRecord):
     file_name = "summary.json"
     spread = ("overall", "origin", "sizes", "procedure")
@@ -173,6 +183,8 @@ class Summary(StoredRecord):
     ceilings: dict[Subset | Literal["all"], float] = {}
     """What a model that wrote the solver's traces would score."""
     unparsable: Rate
+    unreadable_examples: list[Unreadable] = []
+    """Three, if more than 5% of the answers are unparsable."""
     wrong: Rate
     seen_in_training: int | None
     unseen: Rate

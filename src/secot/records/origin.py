@@ -27,6 +27,8 @@ class Origin(Record):
     task_options: dict[str, Any] = {}
     format: TraceFormat | None = None
     """Of the traces that a data set holds or a model learned. None if secot wrote none."""
+    traces: str | None = None
+    """The user's label, if the traces are their own."""
     proposed: bool = False
     """Whether a model proposed the branches of those traces (Algorithm 2)."""
     augmentations: list[str] = []

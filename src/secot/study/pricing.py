@@ -168,7 +168,7 @@ class Pricer:
         sizes = split_sizes(data, task)
         if "train" not in sizes:
             raise UserError("its data set has no train split")
-        problems, count = self._split(task, data.problems, "train", sizes["train"])
+        problems, count = self._split(task, data.file, "train", sizes["train"])
         return task, data.resolve(task), problems, count
 
     def _split(
@@ -208,7 +208,7 @@ class Pricer:
         trace_format, disk, seconds = settings.resolve(task), 0.0, 0.0
         model = settings.proposer and self._model(settings.proposer, settings.trust_remote_code)
         for split, size in split_sizes(settings, task).items():
-            problems, count = self._split(task, settings.problems, split, size)
+            problems, count = self._split(task, settings.file, split, size)
             texts = [
                 f"{task.prompt(p)}{task.dump(p)}{solver_trace(task, p, trace_format)}"
                 for p in problems
@@ -284,6 +284,8 @@ class Pricer:
         return model, task, trace_format, samples
 
     def _eval(self, step: Step, settings: Any) -> Price:
+        if settings.engine == "chat":  # The model runs elsewhere.
+            return Price(step.resources.gpus)
         searches = settings.method == "tot"
         model, task, trace_format, sets = self._answered(settings, None, 2 if searches else 0)
         context = settings.vllm_args.get("max_model_len") or model.shape.context

@@ -61,7 +61,7 @@ def _cap_problems(values: Row, most: int) -> None:
 
 def _cap_data(values: Row) -> None:
     most = _PROPOSED_ROWS if values.get("proposer") else _ROWS
-    if values.get("problems"):
+    if values.get("problems") or values.get("traces"):
         return
     if values.get("count") or values.get("split"):
         _cap(values, count=most)

@@ -141,7 +141,15 @@ class Schedule:
 
     def _inputs(self, values: Row) -> Row:
         inputs: Row = {}
-        for key in ("model", "model_name_or_path", "proposer", "dataset_name", "plan", "problems"):
+        for key in (
+            "model",
+            "model_name_or_path",
+            "proposer",
+            "dataset_name",
+            "plan",
+            "problems",
+            "traces",
+        ):
             if not values.get(key):
                 continue
             path = Path(values[key])
@@ -149,7 +157,7 @@ class Schedule:
                 inputs[key] = str(path.relative_to(self.out))
             elif key in ("dataset_name", "plan") and path.is_dir():
                 inputs[key] = [file_hash(file) for file in sorted(path.glob("*.jsonl"))]
-            elif key in ("dataset_name", "plan", "problems"):
+            elif key in ("dataset_name", "plan", "problems", "traces"):
                 inputs[key] = file_hash(path)
             else:
                 inputs[key] = _model_hash(str(path)) if path.is_dir() else values[key]

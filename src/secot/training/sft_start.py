@@ -33,7 +33,7 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
             "the one that finds the goal, and random others"
         )
         origin = origin.but(augmentations=[*origin.augmentations, sampled])
-    method = settings.name or corpus.trace_format.label(corpus.task)
+    method = settings.name or origin.traces or corpus.trace_format.label(corpus.task)
     checkpoint = begin_checkpoint(settings, method, origin, counts.coverage, validation)
     problems = chain(corpus.problems("train"), validation)
     return checkpoint.but(
