@@ -97,6 +97,44 @@ def test_a_kill_at_a_random_moment_costs_nothing(processes, command, tmp_path, n
         assert_same_result(out, tmp_path / "unbroken")
 
 
+@pytest.mark.parametrize(
+    "kills", [pytest.param(1, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.long)]
+)
+@pytest.mark.parametrize("name", ["data", "sft", "grpo", "eval", "probe"])
+def test_a_kill_during_an_overwrite_leaves_a_whole_result(
+    processes, command, tmp_path, name, kills
+):
+    def replacing(out):
+        return [*command(name, out), "--seed", "1", "--overwrite"]
+
+    def start(out):
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(tmp_path / "old", out)
+        (out / "NOTES.txt").write_text("mine")
+        process = processes.Process(target=main, args=(replacing(out),))
+        process.start()
+        wait_for((out / ".replacement").exists, pause=0.001)
+        return process
+
+    cli.run(command(name, tmp_path / "old"))
+    process, began = start(tmp_path / "unbroken"), time.monotonic()
+    process.join()
+    duration, random, out = time.monotonic() - began, Random(name), tmp_path / "broken"
+    for _ in range(kills):
+        process = start(out)
+        process.join(random.uniform(0, duration))
+        process.kill()
+        process.join()
+        record = document(out / "run.json")
+        if record["status"] == "complete":
+            assert_same_result(
+                out, tmp_path / ("unbroken" if record["settings"]["seed"] else "old")
+            )
+        cli.run(replacing(out))
+        assert_same_result(out, tmp_path / "unbroken")
+        assert (out / "NOTES.txt").read_text() == "mine"
+
+
 @pytest.mark.slow
 def test_a_kill_during_a_save_resumes_from_the_last_whole_checkpoint(processes, command, tmp_path):
     cli.run(command("sft", tmp_path / "unbroken"))

@@ -106,3 +106,10 @@ def test_an_answer_saved_as_a_float_is_exact_and_has_no_working(tmp_path):
 def test_a_label_is_never_guessed_at(answer):
     with pytest.raises(ValueError, match="answer must"):
         TASK.parse({"question": "?", "answer": answer})
+
+
+def test_steps_are_refused_where_a_file_has_no_working(tmp_path):
+    problems = ROOT / "tests/cases/gsm8k-float-answer.jsonl"
+    refused(
+        "row 1: .*no working", "data", task="gsm8k", trace="cot", problems=problems, out=tmp_path
+    )

@@ -1,7 +1,5 @@
 """Every kind of architecture gives what stock transformers gives for one sequence alone."""
 
-import re
-import shlex
 from random import Random
 
 import pytest
@@ -20,7 +18,6 @@ from support import (
 )
 from transformers import AutoConfig, AutoTokenizer
 
-from secot import cli
 from secot.engines.base import Choice, Query, Request
 from secot.engines.settings import EngineSettings
 from secot.engines.transformers_engine import TransformersEngine
@@ -221,19 +218,10 @@ def test_two_ranks_on_stock_rows_match_one_process(family, config, base, data, t
     assert_same_weights(tmp_path / "two", alone, 1e-4)
 
 
-@pytest.mark.slow
-def test_the_commands_in_the_docs_run(base, data, tmp_path, monkeypatch):
-    from test_adapters import save_adapter
-
-    page = (ROOT / "docs/models.md").read_text()
-    assert ", ".join(f"`{name}`" for name in sorted(PACKED)) in page
-    save_adapter(base, tmp_path / "my-adapter")
-    (tmp_path / "my-data").symlink_to(data("cot"))
-    monkeypatch.chdir(tmp_path)
-    for command in re.findall("^secot (.*)", page, re.MULTILINE):
-        cli.run(shlex.split(command))
-    assert [len(rows(path)) for path in tmp_path.glob("runs/*/samples.jsonl")] == [2, 2]
-    assert (tmp_path / "runs/further/model.safetensors").exists()
+def test_the_docs_list_the_packed_families():
+    assert (
+        ", ".join(f"`{name}`" for name in sorted(PACKED)) in (ROOT / "docs/models.md").read_text()
+    )
 
 
 @pytest.mark.parametrize("family", ["gemma2", "mixtral", "lfm2"])

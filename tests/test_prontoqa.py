@@ -131,3 +131,9 @@ def test_a_conjunction_is_two_rules(tmp_path):
 def test_other_wordings_are_the_same_theory(usual, other):
     reworded = TASK.parse(CAT | {"question": CAT["question"].replace(usual, other)})
     assert TASK.content(reworded) == TASK.content(TASK.parse(CAT))
+
+
+def test_saved_proofs_without_markers_are_scored(tmp_path):
+    answers = ROOT / "tests/cases/prontoqa-plain-proofs.jsonl"
+    out = run("score", task="prontoqa", answers=answers, out=tmp_path)
+    assert [row["scores"] for row in rows(out / "samples.jsonl")] == [{"proof": True}] * 2

@@ -11,7 +11,8 @@ from published import stand_ins
 from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, started, wait_for
 
 from secot.errors import Interrupted, UserError
-from secot.flags import parse_arguments, read_config
+from secot.flags import parse_arguments
+from secot.settings import read_config
 from secot.study.design import Design, Resources, read_design
 from secot.study.run import StudySettings
 from secot.study.slurm import job_script, sbatch_command

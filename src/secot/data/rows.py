@@ -84,6 +84,12 @@ class RowMaker:
         items = self._items(chunk)
         if self.settings.traces:
             return [self._own_trace(item) for item in items]
+        for item in items:
+            if self.trace_format.trace != "direct" and not self.task.has_working(item.problem):
+                raise UserError(
+                    f"{item.where}: the problem has an answer and no working; give its steps in a "
+                    "`solution` column, or use --trace direct"
+                )
         trees = search([item.problem for item in items]) if search else map(self._solve, items)
         return [self._solver_trace(item, tree) for item, tree in zip(items, trees, strict=True)]
 

@@ -5,6 +5,7 @@ of Thoughts. Tree mode is ours. `setup` finds the task and the problems, `evalua
 gets the answers, `judge` grades them, and `summary` counts them.
 """
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from secot.evaluation.evaluator import Evaluator
 from secot.evaluation.settings import EvalSettings
 from secot.evaluation.setup import Questions, Setup
 from secot.evaluation.summary import print_summary, summarise
-from secot.files import Row, write_rows
+from secot.files import Journal, Row, write_rows
 from secot.models.provenance import training_of
 from secot.records.evaluation import SAMPLES, Budget, Decoding, Drafts, Procedure, Sample, Summary
 from secot.records.runs import open_run, staged
@@ -53,6 +54,7 @@ def _answer_by_tokens(
 ) -> tuple[list[Sample], Decoding]:
     with open_engine(settings.model, settings) as engine:
         evaluator = Evaluator(settings, setup, engine.context)
+        _forget_answers_to_other_prompts(evaluator, journal)
         saving = journal, settings.chunk, settings.save_minutes
         rows = resumably(engine, setup.items, evaluator.rows, *saving, "eval")
     options = settings.tot.model_dump() if settings.method == "tot" else {}
@@ -68,6 +70,18 @@ def _answer_by_tokens(
         draft=Drafts(**asdict(evaluator.drafts)),
     )
     return list(map(evaluator.from_journal, setup.items, rows)), decoding
+
+
+def _forget_answers_to_other_prompts(evaluator: Evaluator, journal: Path) -> None:
+    """0.1.0 filled some chat templates in otherwise, and one score must not mix the two."""
+    settings, setup = evaluator.settings, evaluator.setup
+    if settings.method == "tot" or setup.trace_format.tree_mode:
+        return
+    for item, row in zip(setup.items, Journal(journal).rows[:1], strict=False):
+        due = settings.answers_each * len(setup.prompt_ids(item.problem))
+        if Sample.of(row).cost.prompt_tokens != due:
+            print("the saved answers are to other prompts, so all are asked again", file=sys.stderr)
+            journal.unlink()
 
 
 def _refuse_unsuited_method(settings: EvalSettings, asked: Questions) -> None:

@@ -7,7 +7,7 @@ from secot.tasks import grade
 from secot.tasks.base import Task, Verdict
 from secot.traces.audit import audit, guess_format
 from secot.traces.format import BACKTRACK, DEAD, TERMINAL, TraceFormat
-from secot.traces.parser import parse_trace
+from secot.traces.parser import parse_trace, plain_steps
 
 NO_GOAL = "no goal found"
 
@@ -60,5 +60,6 @@ class Grader(NamedTuple):
 
     def _actions(self, completion: str) -> list[str]:
         """Those that the trace keeps: no dead end, and nothing that it only retraces."""
-        steps = [s for s in parse_trace(completion, self._tree_mode) if s.heading != BACKTRACK]
+        written = parse_trace(completion, self._tree_mode) or plain_steps(completion)
+        steps = [step for step in written if step.heading != BACKTRACK]
         return [line.action for step in steps for line in step.lines if line.marker != DEAD]

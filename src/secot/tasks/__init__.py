@@ -9,6 +9,7 @@ from typing import Any
 from secot.errors import UserError, one_line
 from secot.files import Row, file_hash, parse_json, stable_hash
 from secot.tasks.base import MAX_ANSWER_CHARS, UNPARSABLE, Task, Verdict, user
+from secot.tasks.code import own_files
 
 __all__ = ["Task", "Verdict", "grade", "load_task", "read_problems", "user"]
 
@@ -36,13 +37,6 @@ def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task[Any]:
     if not (isinstance(cls, type) and issubclass(cls, Task)):
         raise UserError(f"{name} is not a subclass of secot.tasks.Task")
     return cls(options)
-
-
-def recorded_task(recorded: str, named: str | None, source: object) -> str:
-    """The task that a file records. A file alone never makes us import a module."""
-    if named is None and recorded.lower() not in BUILT_IN:
-        raise UserError(f"{source} is for the task {recorded}; add --task {recorded} to import it")
-    return named or recorded
 
 
 def parse_problem(task: Task[Any], row: Any, where: str) -> Any:
@@ -91,9 +85,6 @@ def source_hashes(task: Task[Any]) -> dict[str, str]:
 
 
 def code_hash(task: Task[Any]) -> dict[str, str]:
-    """Of the files that define a user's task class and its bases. Built-in tasks have a version."""
-    own = [cls for cls in type(task).__mro__ if issubclass(cls, Task)]
-    modules = [cls.__module__ for cls in own if not cls.__module__.startswith("secot.")]
-    files = [getattr(sys.modules[module], "__file__", None) for module in modules]
-    hashes = [file_hash(Path(file)) for file in files if file]
+    """Of the files of a user's task. A built-in task has secot's version instead."""
+    hashes = [file_hash(file) for file in own_files(type(task))]
     return {TASK_CODE: f"{stable_hash(hashes):x}"} if hashes else {}

@@ -1,0 +1,323 @@
+"""What a folder means, what may override it, and which results count as the same."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from support import (
+    ROOT,
+    SMALL,
+    WORLD,
+    document,
+    execute,
+    graded,
+    program,
+    refused,
+    rows,
+    run,
+    save,
+    started,
+    wait_for,
+)
+
+from secot.errors import Interrupted, UserError
+from secot.flags import parse_arguments
+from secot.records.evaluation import Summary
+from secot.records.origin import Origin, resolve
+from secot.reporting.results import Result, comparisons
+from secot.study.design import Design
+from secot.study.run import StudySettings
+from secot.study.steps import schedule_study
+from secot.tasks import load_task
+from secot.traces.format import TraceFormat
+
+LEARNED = Origin(
+    task="gridworld",
+    task_options={"prompt": "compact", "train_size": 4},
+    format=TraceFormat(trace="cot"),
+)
+ONE_STEP = {"max_steps": 1, "candidates": 1, "validation_count": 0}
+
+
+def test_the_rule_for_what_overrides_a_record():
+    origin, task = resolve([LEARNED], "GRIDWORLD", {"train_size": 6})
+    assert (task.options.prompt, task.options.train_size, origin.format) == (
+        "compact",
+        6,
+        LEARNED.format,
+    )
+    assert resolve([None, LEARNED], None).origin.task_options["train_size"] == 4
+    assert resolve([LEARNED], "game24").origin.format is None
+    with pytest.raises(UserError, match="add --task os:system"):
+        resolve([Origin(task="os:system")], None)
+    with pytest.raises(UserError, match="give --task"):
+        resolve([None], None)
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    out = shutil.copytree(ROOT / "tests/format-1/eval", tmp_path / "eval")
+    (out / "summary.json").write_text(
+        json.dumps(document(out / "summary.json") | {"count": "many"})
+    )
+    refused("summary.json is damaged: count", "report", out, out=tmp_path / "report")
+
+
+def test_a_tasks_name_in_another_case_changes_no_figure(tmp_path):
+    data = run(
+        "data", task="Gridworld", task_options={"train_size": 4}, count=2, out=tmp_path / "d"
+    )
+    out = run("score", task="gridworld", answers=data / "train.jsonl", out=tmp_path / "score")
+    assert document(out / "summary.json")["training_range"]["width"] == [2, 4]
+
+
+def test_edited_traces_do_not_train_under_the_old_label(base, data, tmp_path):
+    copy = shutil.copytree(data("se-cot"), tmp_path / "data")
+    file, options = (
+        copy / "train.jsonl",
+        {"model_name_or_path": base, "dataset_name": copy, **ONE_STEP},
+    )
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    run("sft", output_dir=tmp_path / "resaved", **options)
+    shutil.copy(data("direct") / "train.jsonl", file)
+    for command in ("check", "sft"):
+        refused("has changed.*--traces", command, output_dir=tmp_path / "edited", **options)
+    out = run("score", task="gridworld", answers=file, out=tmp_path / "score")
+    assert document(out / "summary.json")["format"] is None
+
+
+def test_a_problem_that_the_model_has_no_tokens_for_is_refused(trained, base, tmp_path):
+    options = {"problems": ROOT / "tests/cases/worlds-past-19.jsonl", "out": tmp_path / "out"}
+    for command in ("eval", "probe"):
+        refused(r"no token for '\(32, 31\)'", command, model=trained("cot"), **options)
+    run("eval", model=base, task="gridworld", max_new_tokens=2, **options)
+    assert len(rows(tmp_path / "out/samples.jsonl")) == 5
+
+
+def test_text_that_would_become_the_unknown_token_is_refused(base, tmp_path):
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    model = shutil.copytree(base, tmp_path / "model")
+    letters = {chr(number): number for number in range(128)} | {"<unk>": 128, "</s>": 129}
+    backend = Tokenizer(models.BPE(letters, [], unk_token="<unk>"))
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>").save_pretrained(model)
+    problems = save(tmp_path / "p.jsonl", [{"question": "What is ½ of 4?", "answer": "#### 2"}])
+    refused(
+        "no token for '½'",
+        "eval",
+        model=model,
+        task="gsm8k",
+        problems=problems,
+        out=tmp_path / "out",
+    )
+
+
+def test_a_search_that_runs_dry_has_found_no_goal():
+    task = load_task("gridworld")
+    text = "<think>\n(2, 2)[SEP3]\n(2, 2)\nup\n(2, 1)[SEP2][SEP3]\n</think>\n<answer>\n\n</answer>"
+    row = graded(task, task.parse(WORLD), text, TraceFormat(trace="se-cot-tree").resolve(task))
+    assert row["failure"] == "no goal found"
+
+
+def test_repeated_problems_count_once_in_an_interval(tmp_path):
+    gold = rows(run("data", task="gridworld", count=10, out=tmp_path / "data") / "train.jsonl")
+    answers = [row if n < 5 else row | {"completion": "?"} for n, row in enumerate(gold)] * 32
+    out = run(
+        "score", task="gridworld", answers=save(tmp_path / "a.jsonl", answers), out=tmp_path / "out"
+    )
+    assert str(Summary.read(out).overall) == "50.0% (23.7 to 76.3)"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "seeds"),
+    [
+        ({}, {"seed": 1}, [1, 1]),
+        ({}, {"seed": 1, "shots": 1, "temperature": 1.5}, [1, 1]),
+        ({"temperature": 1}, {"seed": 1, "temperature": 1.5}, [1, 1]),
+        ({"temperature": 1}, {"seed": 1, "temperature": 1.0}, [2]),
+    ],
+)
+def test_only_true_repeats_are_joined_as_seeds(trained, tmp_path, first, second, seeds):
+    options = {"model": trained("direct"), "count": 2, "max_new_tokens": 4}
+    folders = [
+        run("eval", out=tmp_path / str(n), **options, **own)
+        for n, own in enumerate((first, second))
+    ]
+    [methods] = comparisons([Result(folder, "m", Summary.read(folder)) for folder in folders])
+    assert [len(method.results) for method in methods] == seeds
+
+
+def test_seeds_of_training_are_joined_only_if_the_recipe_is_the_same(base, data, tmp_path):
+    def result(seed, rate):
+        model = tmp_path / f"model-{seed}"
+        options = {"model_name_or_path": base, "dataset_name": data("direct"), **ONE_STEP}
+        run("sft", output_dir=model, seed=seed, learning_rate=rate, **options)
+        out = run("eval", model=model, count=1, max_new_tokens=2, out=tmp_path / str(seed))
+        return Result(out, "m", Summary.read(out))
+
+    first, same, other = result(0, "2e-5"), result(1, "2.0e-5"), result(2, "3e-5")
+    assert [len(comparisons([first, each])[0]) for each in (same, other)] == [1, 2]
+    trainer = document(tmp_path / "model-0/run.json")["trainer"]
+    assert (trainer["learning_rate"], trainer["per_device_train_batch_size"]) == (2e-5, 2)
+    options = {"model_name_or_path": base, "dataset_name": data("direct"), **ONE_STEP}
+    for spelling in ({}, {"learning_rate": "2.0e-5"}):  # Other settings would be refused.
+        run("sft", output_dir=tmp_path / "model-0", **options, **spelling)
+
+
+@pytest.mark.parametrize(
+    ("command", "settings"),
+    [
+        ("data", {"temperature": 0.5}),
+        ("data", {"engine": "vllm"}),
+        ("data", {"wrong": "drop"}),
+        ("eval", {"samples": 4}),
+        ("eval", {"tot": {"breadth": 2}}),
+        ("eval", {"block_tokens": 9}),
+        ("eval", {"concurrency": 2}),
+        ("eval", {"vllm_args": {"seed": 1}, "engine": "transformers"}),
+        ("sft", {"curriculum": 0.5}),
+        ("sft", {"lora_r": 4}),
+        ("sft", {"tiny": {"merges": 1}}),
+        ("grpo", {"guidance_place": "reply"}),
+    ],
+    ids=str,
+)
+def test_a_setting_without_effect_is_refused(base, data, tmp_path, command, settings):
+    training = {
+        "model_name_or_path": base,
+        "dataset_name": data("cot"),
+        "output_dir": tmp_path / "out",
+    }
+    others = {"task": "gridworld", "count": 1, "out": tmp_path / "out"}
+    given = {"data": others, "eval": others | {"model": base}}.get(command, training)
+    refused(f"{next(iter(settings))} has no effect", command, **given, **settings)
+    assert not (tmp_path / "out").exists()
+
+
+def schedule(tmp_path, methods, **sections):
+    design = {"tasks": {"gridworld": {}}, "sft": {"model_name_or_path": "tiny"}, "methods": methods}
+    return schedule_study(Design.of(design | sections), tmp_path)
+
+
+def test_a_studys_shared_setting_need_not_suit_every_method_but_its_own_must(tmp_path):
+    schedule(tmp_path, {"a": {}}, eval={"samples": 4}).links["evals/a"].settings().refuse_unused()
+    with pytest.raises(UserError, match="samples has no effect"):
+        schedule(tmp_path, {"a": {"eval": {"samples": 4}}}).links[
+            "evals/a"
+        ].settings().refuse_unused()
+
+
+def test_methods_whose_names_are_alike_keep_links_of_their_own(tmp_path):
+    traces = {"a b": "cot", "a_b": "direct", "A_b": "se-cot"}
+    links = schedule(tmp_path, {name: {"data": {"trace": t}} for name, t in traces.items()}).links
+    data = {
+        link.lower(): step.values["trace"] for link, step in links.items() if step.kind == "data"
+    }
+    assert sorted(data.values()) == sorted(traces.values())
+
+
+def test_any_label_and_any_file_name_reach_the_report(trained, data, tmp_path):
+    problems = shutil.copy(data("cot") / "train.jsonl", tmp_path / "5x5.jsonl")
+    model = run(
+        "eval", model=trained("cot"), problems=problems, name="a, step b", out=tmp_path / "a"
+    )
+    gold = run("score", task="gridworld", answers=problems, name="gold", out=tmp_path / "b")
+    assert Summary.read(model).figures["mix"].count == 8
+    run("report", model, gold, failures=0, out=tmp_path / "report")
+    [section] = document(tmp_path / "report/findings.json")["sections"]
+    assert {row[0] for row in section["table"][1:]} == {"a, step b", "gold"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--dry-run FILE --set.jobs 1",
+        "--set.jobs 1 FILE --dry-run",
+        "--dry_run true --set.jobs=1 FILE",
+    ],
+)
+def test_flags_stand_anywhere(line):
+    settings = parse_arguments(StudySettings, line.split(), "study")
+    assert (settings.file, settings.dry_run, settings.changes) == (Path("FILE"), True, {"jobs": 1})
+
+
+def test_another_commands_flag_leads_to_the_right_one(tmp_path):
+    refused("did you mean 'output_dir'", "sft", model_name_or_path="m", dataset_name="d", out="x")
+    refused("did you mean 'out'", "eval", model="m", output_dir="x")
+    refused("did you mean 'model_name_or_path'", "grpo", model="m", output_dir="x")
+
+
+def test_help_says_where_the_trainers_flags_are(capsys):
+    with pytest.raises(SystemExit):
+        run("grpo", "--help")
+    assert "pydoc trl.GRPOConfig" in " ".join(capsys.readouterr().out.split())
+
+
+def test_training_needs_no_progress_bar(base, data, tmp_path, monkeypatch):
+    from functools import partialmethod
+
+    from tqdm import tqdm
+
+    # tqdm reads TQDM_DISABLE as it is imported, and makes it this default.
+    monkeypatch.setattr(tqdm, "__init__", partialmethod(tqdm.__init__, disable=True))
+    run(
+        "sft", model_name_or_path=base, dataset_name=data("direct"), output_dir=tmp_path, **ONE_STEP
+    )
+    assert document(tmp_path / "run.json")["status"] == "complete"
+
+
+def test_a_finished_run_is_printed_again_from_a_read_only_disk(tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("this machine cannot make a mount namespace")
+    options = {"task": "gridworld", "count": 2, "out": tmp_path / "out"}
+    run("data", **options)
+    script = 'mount --bind -o ro "$0" "$0" && ! touch "$0/x" && "$@"'
+    assert (
+        "2 rows"
+        in execute(
+            ["unshare", "-rm", "bash", "-c", script, tmp_path, *program("data", **options)]
+        ).stdout
+    )
+
+
+def test_editing_a_module_that_a_task_imports_makes_its_results_stale(tmp_path):
+    (tmp_path / "limits.py").write_text("MOST = 9\n")
+    source = (ROOT / "examples/jugs.py").read_text()
+    (tmp_path / "jugs.py").write_text(source + "\nfrom limits import MOST\n")
+    command = program("data", task="jugs:Jugs", count=2, out="out")
+    execute(command, cwd=tmp_path)
+    (tmp_path / "limits.py").write_text("MOST = 10\n")
+    assert "different code of the task" in execute(command, status=2, cwd=tmp_path).stderr
+
+
+def test_data_resumes_from_its_last_whole_chunk(tmp_path, monkeypatch):
+    options = {"task": "gridworld", "task_options": SMALL, "count": 450, "workers": 1}
+    unbroken, out = run("data", out=tmp_path / "unbroken", **options), tmp_path / "out"
+    monkeypatch.setenv("SECOT_STOP_FILE", str(tmp_path))
+    for done in (200, 400, 450):
+        with pytest.raises(Interrupted, match=f"saved {done} rows"):
+            run("data", out=out, **options)
+        with (out / ".train.part").open("a") as file:
+            file.write('{"torn')
+    run("data", out=out, **options)
+    assert {path.name for path in out.iterdir()} == {path.name for path in unbroken.iterdir()}
+    for name in ("train.jsonl", "card.json"):
+        assert (out / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def test_no_worker_outlives_a_killed_build(tmp_path):
+    with started(
+        program("data", task="gridworld", count=10**6, workers=2, out=tmp_path)
+    ) as process:
+        wait_for((tmp_path / ".train.journal.part").exists)
+        workers = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        assert len(workers) >= 2
+
+        def ended(worker):
+            return not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+        wait_for(lambda: all(map(ended, workers)), seconds=30)
