@@ -32,7 +32,7 @@ def evaluate(settings: EvalSettings) -> Row:
         asked = chat_questions(settings)
     else:
         asked = Setup.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
-    _refuse_unsuited_method(settings, asked)
+    refuse_unsuited_method(settings, asked)
     with open_run(settings.out, "eval", settings, asked.inputs) as run:
         if run.finished:
             return Summary.read(settings.out).dump()
@@ -84,7 +84,7 @@ def _forget_answers_to_other_prompts(evaluator: Evaluator, journal: Path) -> Non
             journal.unlink()
 
 
-def _refuse_unsuited_method(settings: EvalSettings, asked: Questions) -> None:
+def refuse_unsuited_method(settings: EvalSettings, asked: Questions) -> None:
     learned = asked.origin.format.trace if asked.origin.format else None
     tree_mode, searches = asked.trace_format.tree_mode, settings.method == "tot"
     if tree_mode and (learned != "se-cot-tree" or settings.sampling_temperature or asked.shots):

@@ -91,21 +91,25 @@ def questions_for(
     checkpoint: Checkpoint | None,
     splits: list[str] | None,
     untrained_shots: int,
+    given: Sequence[Item] = (),
 ) -> Questions:
-    """`splits` are the defaults; None stands for the test mix and the hardest split."""
+    """`splits` are the defaults; None stands for the test mix and the hardest split.
+
+    Problems that are `given` take the place of all others, in a run that records no inputs.
+    """
     recorded = checkpoint.origin if checkpoint else None
     origin, task = resolve([recorded], settings.task, settings.task_options, settings.model)
     if not (recorded and recorded.is_for(origin.task)):
         checkpoint = None
     trace_format = origin.steps_format(task, settings.trace)
-    items = _items(settings, task, splits)
+    items = list(given) or _items(settings, task, splits)
 
     knows_format = checkpoint and not origin.traces
     shots = (0 if knows_format else untrained_shots) if settings.shots is None else settings.shots
     keys = {content_key(task, item.problem) for item in items} if shots else ()
     examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
 
-    inputs = source_hashes(task)
+    inputs = {} if given else source_hashes(task)
     if settings.problems:
         inputs["problems"] = file_hash(settings.problems)
     return Questions(origin, task, checkpoint, trace_format, items, examples, shots, inputs)
@@ -118,12 +122,20 @@ class Setup(Questions):
     codec: Codec
 
     @classmethod
-    def of(cls, settings: SetupSettings, splits: list[str] | None, untrained_shots: int) -> Self:
+    def of(
+        cls,
+        settings: SetupSettings,
+        splits: list[str] | None,
+        untrained_shots: int,
+        given: Sequence[Item] = (),
+    ) -> Self:
         config_file(settings.model)
-        asked = questions_for(settings, read_checkpoint(settings.model), splits, untrained_shots)
+        checkpoint = read_checkpoint(settings.model)
+        asked = questions_for(settings, checkpoint, splits, untrained_shots, given)
         codec = Codec.load(settings.model, settings.trust_remote_code)
         refuse_unrepresentable(asked.items, asked.task, codec, asked.checkpoint)
-        asked.inputs["model"] = model_hash(settings.model)
+        if not given:
+            asked.inputs["model"] = model_hash(settings.model)
         return cls(**vars(asked), codec=codec)
 
     def prompt_ids(self, problem: Any) -> Ids:
