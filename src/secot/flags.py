@@ -5,6 +5,9 @@
 `--seed` is a field of the settings. `--tiny.merges` is a key inside one, and `--learning_rate` is
 the trainer's. Such open flags cannot be listed in advance, so each is declared to argparse when it
 is seen, with a YAML value. A flag wins over the file, wherever it stands.
+
+pydantic-settings cannot read these command lines: it takes neither `--splits a b` nor a key inside
+a mapping, and a flag that it does not know is an error or is dropped.
 """
 
 import argparse

@@ -6,9 +6,9 @@ from typing import Any
 
 from secot.errors import UserError, one_line
 from secot.files import file_hash, read_json, stable_hash
+from secot.records.checkpoint import Checkpoint
 from secot.records.runs import read_run
 
-RECORD = "secot.json"
 START_EXTRAS = "secot_start.json"
 ADAPTER_CONFIG = "adapter_config.json"
 UNSTATED_CONTEXT = 131_072
@@ -16,7 +16,7 @@ UNSTATED_CONTEXT = 131_072
 _CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions", "seq_length")
 _HASHED_FILES = (
     *("*.safetensors", "*.bin", "*.jinja", "config.json", "tokenizer*.json"),
-    *(RECORD, ADAPTER_CONFIG),
+    *(Checkpoint.file_name, ADAPTER_CONFIG),
 )
 
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 from secot.errors import UserError, one_line
 from secot.files import read_json
 from secot.models.chat import PLAIN_TEMPLATE, Chat
-from secot.models.checkpoints import RECORD, START_EXTRAS, adapter_base, config_file, model_file
+from secot.models.checkpoints import START_EXTRAS, adapter_base, config_file, model_file
+from secot.records.checkpoint import Checkpoint
 from secot.tasks.base import Message
 from secot.traces.format import MARKERS
 
@@ -59,10 +60,10 @@ class Codec:
         stops = [stops] if isinstance(stops, int) else stops or []
         if source != whole:
             return cls(tokenizer, stops)
-        record = model_file(whole, RECORD)
+        record = model_file(whole, Checkpoint.file_name)
         if not record and not Path(whole, START_EXTRAS).is_file():
             return cls(tokenizer, stops)
-        fine_tuned = bool(record and read_json(record).get("format"))
+        fine_tuned = bool(record and Checkpoint.read(record.parent).origin.format)
         return cls(tokenizer, stops, next(iter(stops), None), fine_tuned)
 
     def with_markers(self) -> Self:

@@ -248,7 +248,7 @@ class _Cell:
         if method.start is None or method.data is not None or method.sft is not None:
             data = schedule.add("data", self.name(name), self.values("data", method))
             paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
-            link = self.name(name, *["sft"] * (method.grpo is not None))
+            link = self.name(name) if method.grpo is None else self.name(name, "sft")
             needs = [schedule.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
             model = str(needs[0].folder)
         paths = {"model_name_or_path": model}

@@ -97,7 +97,9 @@ class Game24(Task[Puzzle]):
 
     def augmentations(self) -> list[str]:
         largest = self.options.train_largest
-        return [f"training also has the puzzles with numbers from 14 to {largest}"] * (largest > 13)
+        if largest == 13:
+            return []
+        return [f"training also has the puzzles with numbers from 14 to {largest}"]
 
     def _ranked_test(self) -> list[Puzzle]:
         ranked = {}
