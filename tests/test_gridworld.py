@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from itertools import islice, product
 from random import Random
 from statistics import fmean
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from support import WORLD, document, public, refused, rows, run, save
 
 from secot.data.splits import split_problems
+from secot.files import stable_hash
 from secot.scratch.hook import augmented_columns
-from secot.tasks import grade, load_task, read_problems
+from secot.tasks import content_key, grade, load_task, read_problems
 from secot.tasks.gridworld.generate import random_worlds
 from secot.tasks.gridworld.world import MOVES, cell_of
 from secot.traces.format import DEAD, TraceFormat
@@ -47,7 +49,7 @@ def test_the_last_answer_counts_and_a_cut_off_reply_never_does():
     assert grade(TASK, world, right, cut_off=True).failure == "cut off"
 
 
-@given(st.integers(0, 10**6), st.sampled_from(["tree", "scatter", "maze"]))
+@given(st.integers(0, 10**6), st.sampled_from(["tree", "scatter", "maze", "anywhere", "loops"]))
 def test_the_checker_accepts_exactly_the_shortest_walks(seed, family):
     world = next(random_worlds(family, 3, 3, 20, Random(seed)))
     free = set(product(range(world.x, world.x + 3), range(world.y, world.y + 3)))
@@ -61,13 +63,54 @@ def test_the_checker_accepts_exactly_the_shortest_walks(seed, family):
             assert (TASK.check(world, " ".join(walk)).failure is None) == (cell == world.goal)
 
 
-@pytest.mark.parametrize(("family", "low", "high"), [("tree", 0.33, 0.41), ("scatter", 0.15, 0.25)])
-def test_families_have_their_density(family, low, high):
+@pytest.mark.parametrize(
+    ("family", "low", "high", "has_loops"),
+    [
+        ("tree", 0.33, 0.41, False),
+        ("anywhere", 0.33, 0.41, False),
+        ("loops", 0.22, 0.30, True),
+        ("scatter", 0.15, 0.25, True),
+    ],
+)
+def test_families_have_their_density(family, low, high, has_loops):
     worlds = list(islice(random_worlds(family, 12, 12, 20, Random(0)), 60))
     assert low < fmean(len(world.obstacles) / 144 for world in worlds) < high
     edges = [sum(len(list(w.exits(cell))) for cell in w.distances) // 2 for w in worlds]
-    one_path = [count == len(w.distances) - 1 for count, w in zip(edges, worlds, strict=True)]
-    assert one_path == [family == "tree"] * 60
+    loops = [count >= len(w.distances) for count, w in zip(edges, worlds, strict=True)]
+    assert loops == [has_loops] * 60
+
+
+@pytest.mark.parametrize("family", ["anywhere", "loops"])
+def test_no_place_or_direction_gives_the_start_or_the_goal_away(family):
+    worlds = list(islice(random_worlds(family, 4, 4, 20, Random(0)), 400))
+    assert all(TASK.parse(TASK.dump(world)) == world for world in worlds)
+    for end in ("start", "goal"):
+        places = Counter((getattr(w, end)[0] - w.x, getattr(w, end)[1] - w.y) for w in worlds)
+        assert len(places) == 16
+        assert max(places.values()) < 60
+    first_moves = Counter(TASK.gold(world)[0].action for world in worlds)
+    assert min(first_moves[move] for move in MOVES) > 60
+
+
+def test_a_third_of_mixed_worlds_run_from_corner_to_corner():
+    worlds = [next(random_worlds("mixed", 8, 8, 8, Random(seed))) for seed in range(300)]
+    assert 75 < sum((w.start, w.goal) == ((0, 0), (7, 7)) for w in worlds) < 125
+
+
+@pytest.mark.parametrize(
+    ("options", "released"),
+    [
+        ({}, 0x610735CAD6FF655F),
+        ({"family": "scatter"}, 0x69A708F2671D7134),
+        ({"mazes": 0.5}, 0x647F98BB46D3FF1B),
+    ],
+)
+def test_a_seed_draws_the_worlds_and_keys_that_it_drew_in_the_first_release(options, released):
+    task = load_task("gridworld", options)
+    drawn = [w for split in ("train", "test") for w, _ in split_problems(task, split, 0, range(20))]
+    assert (
+        stable_hash([[task.dump(world), content_key(task, world)] for world in drawn]) == released
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,29 @@
-"""Random worlds. `tree` and `scatter` run from the lower left corner to the upper right."""
+"""Random worlds.
+
+`tree` and `scatter` run from the lower left corner to the upper right, so a model can learn where
+a search ends without reading the prompt. The other families put the start and the goal anywhere.
+"""
 
 from collections.abc import Iterator
 from random import Random
 
 from secot.tasks.gridworld.world import MOVES, Cell, World
 
+Ends = tuple[Cell, Cell]
+
+_MIXED = ("tree", "anywhere", "loops")
+_CAN_BE_UNSOLVABLE = ("scatter", "loops")
+_OPENED_FOR_LOOPS = 0.3
+
 
 def random_worlds(
     family: str, width: int, height: int, extent: int, random: Random
 ) -> Iterator[World]:
     """Solvable worlds of one size, each shifted at random within 0 to `extent` - 1."""
+    if family == "mixed":
+        family = random.choice(_MIXED)
     while True:
-        layout: list[Cell] | None
-        ends = (0, 0), (width - 1, height - 1)
-        if family == "maze":
-            layout, ends = _maze(width, height, random)
-        else:
-            layout = (_tree if family == "tree" else _scatter)(width, height, random)
+        layout, ends = _layout(family, width, height, random)
         x, y = random.randint(0, extent - width), random.randint(0, extent - height)
         if layout is None:
             continue
@@ -25,8 +32,26 @@ def random_worlds(
         pits = int(len(blocked) * random.uniform(0.1, 0.5))
         start, goal = ((x + i, y + j) for i, j in ends)
         world = World(x, y, width, height, start, goal, (*blocked[pits:],), (*blocked[:pits],))
-        if family != "scatter" or world.start in world.distances:
+        if family not in _CAN_BE_UNSOLVABLE or world.start in world.distances:
             yield world
+
+
+def _layout(family: str, width: int, height: int, random: Random) -> tuple[list[Cell] | None, Ends]:
+    """The obstacles, or None after a failed attempt, with the start and the goal."""
+    corners = (0, 0), (width - 1, height - 1)
+    if family == "maze":
+        return _maze(width, height, random)
+    if family == "scatter":
+        return _scatter(width, height, random), corners
+    layout = _tree(width, height, random)
+    if family == "tree" or layout is None:
+        return layout, corners
+    if family == "loops":
+        layout = [cell for cell in layout if random.random() >= _OPENED_FOR_LOOPS]
+    blocked = set(layout)
+    free = [(x, y) for y in range(height) for x in range(width) if (x, y) not in blocked]
+    start, goal = random.sample(free, 2)
+    return layout, (start, goal)
 
 
 def _tree(width: int, height: int, random: Random) -> list[Cell] | None:
@@ -54,7 +79,7 @@ def _tree(width: int, height: int, random: Random) -> list[Cell] | None:
     ]
 
 
-def _maze(width: int, height: int, random: Random) -> tuple[list[Cell], tuple[Cell, Cell]]:
+def _maze(width: int, height: int, random: Random) -> tuple[list[Cell], Ends]:
     """The obstacles, start and goal of a maze that grows from anywhere and fills the grid.
 
     Half grow at their newest cell, for a long path. The rest grow anywhere, for a wide search, and

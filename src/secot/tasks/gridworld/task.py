@@ -28,8 +28,10 @@ _CRASHES = {"wall": "hit a wall", "pit": "fell into a pit", "edge": "left the gr
 
 
 class Options(Settings):
-    family: Literal["tree", "scatter"] = "tree"
-    """tree: the authors' one-path mazes. scatter: 15-25% obstacles and many paths."""
+    family: Literal["tree", "anywhere", "loops", "mixed", "scatter"] = "tree"
+    """tree: the authors' one-path mazes, from corner to corner. anywhere: those, with the start and
+    the goal anywhere. loops: the same, with fewer obstacles and many paths. mixed: a third of each.
+    scatter: 15-25% obstacles, from corner to corner."""
     train_size: int = Field(default=10, ge=2)
     """The longest side in training and validation."""
     test_size: int = Field(default=20, ge=2)

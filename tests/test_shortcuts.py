@@ -1,0 +1,86 @@
+"""Change what should not matter in Game of 24 and ProntoQA, and see what the traces give away."""
+
+import re
+from random import Random
+from statistics import fmean
+
+import pytest
+
+from secot.tasks import content_key, load_task
+from secot.tasks.prontoqa.generate import kinds_for, random_problem
+from secot.tasks.prontoqa.logic import sentences
+from secot.traces.format import TraceFormat
+from secot.traces.writer import gold_completion, gold_tree
+
+GAME, LOGIC = load_task("game24"), load_task("prontoqa")
+PUZZLES = GAME.pool("train")[:100]
+THEORIES = [random_problem(1 + seed % 5, Random(seed)) for seed in range(150)]
+
+
+def written(task, problem, trace):
+    return gold_completion(task, problem, TraceFormat(trace=trace).resolve(task))
+
+
+def choices(task, problem):
+    """Each step's gold branch, with all the branches that the step lists."""
+    tree = gold_tree(task, problem, TraceFormat().resolve(task))
+    for gold, step in zip(tree.path, tree.steps, strict=True):
+        yield gold, [branch for expansion in step for branch in expansion.branches]
+
+
+@pytest.mark.parametrize("trace", ["direct", "cot", "se-cot", "se-cot-tree"])
+def test_the_order_of_the_numbers_changes_neither_the_split_nor_the_trace(trace):
+    for puzzle in PUZZLES[:10]:
+        shuffled = tuple(Random(0).sample(puzzle, 4))
+        assert content_key(GAME, shuffled) == content_key(GAME, puzzle)
+        assert written(GAME, shuffled, trace) == written(GAME, puzzle, trace)
+
+
+def test_drawn_puzzles_ascend_and_a_file_keeps_its_own_order():
+    assert all(list(puzzle) == sorted(puzzle) for puzzle in PUZZLES)
+    assert GAME.prompt(GAME.parse({"numbers": [8, 1, 3, 1]}))[0]["content"].endswith("8, 1, 3, 1")
+
+
+def test_a_narrow_search_of_game_of_24_favours_its_first_branch_as_the_docs_warn():
+    firsts = [next(choices(GAME, puzzle)) for puzzle in PUZZLES]
+    assert fmean(branches[0] == gold for gold, branches in firsts) > 2 * 0.2  # 0.2 is chance.
+
+
+def test_the_order_of_facts_changes_neither_the_split_nor_the_proof():
+    for row in THEORIES[:30]:
+        facts = sentences(row["question"])
+        shuffled = LOGIC.parse(row | {"question": " ".join(Random(0).sample(facts, len(facts)))})
+        assert content_key(LOGIC, shuffled) == content_key(LOGIC, LOGIC.parse(row))
+        assert written(LOGIC, shuffled, "cot") == written(LOGIC, LOGIC.parse(row), "cot")
+
+
+def test_other_names_give_the_same_search():
+    kinds = [kind.removesuffix("pus") for kind in kinds_for(5)]
+    others = dict(zip(kinds, reversed(kinds), strict=True))
+
+    def other_kind(match):
+        other = others[match[0].lower()]
+        return other.title() if match[0].istitle() else other
+
+    for row in THEORIES[:30]:
+        problem = LOGIC.parse(row)
+
+        def rename(text, name=problem.theory.name):
+            return re.sub(r"\w+(?=pus)", other_kind, text).replace(name, "Zed")
+
+        renamed = LOGIC.parse({key: rename(text) for key, text in row.items()})
+        assert written(LOGIC, renamed, "se-cot") == rename(written(LOGIC, problem, "se-cot"))
+
+
+def test_the_gold_rule_stands_first_as_often_as_last():
+    steps = [step for row in THEORIES for step in choices(LOGIC, LOGIC.parse(row))]
+    assert 0.43 < fmean(listed[0] == gold for gold, listed in steps if len(listed) > 1) < 0.57
+
+
+def test_the_gold_rule_shows_by_its_wording_as_the_docs_warn():
+    for problem in map(LOGIC.parse, THEORIES):
+        rules, asked = problem.theory.rules, problem.theory.asked.word
+        for gold, listed in choices(LOGIC, problem):
+            claims = {branch: rules[branch.state][1] for branch in listed if branch.state in rules}
+            telling = [branch for branch, c in claims.items() if c.is_kind or c.word == asked]
+            assert telling == ([gold] if claims else [])
