@@ -22,7 +22,7 @@ from secot.tasks.base import UNPARSABLE, Task, Verdict
 from secot.traces.audit.answer import answer_mistake
 from secot.traces.audit.blocks import block_mistakes
 from secot.traces.audit.guess import guess_format
-from secot.traces.audit.lines import Judge, Mistake
+from secot.traces.audit.lines import Auditor, Mistake
 from secot.traces.audit.moves import move_mistakes
 from secot.traces.audit.search import search_mistakes
 from secot.traces.format import TERMINAL, TraceFormat
@@ -43,7 +43,7 @@ def audit(
     trace_format = trace_format or guess_format(task, problem, completion)
     is_direct = trace_format.trace == "direct"
     steps = [] if is_direct else parse_trace(completion, trace_format.tree_mode)
-    judge = Judge(
+    auditor = Auditor(
         task,
         problem,
         trace_format,
@@ -51,7 +51,7 @@ def audit(
         failed=not verdict.correct,
         cut_off=verdict.failure == "cut off" and "</think>" not in completion,
     )
-    if mistake := next(_step_mistakes(judge, steps, completion), None):
+    if mistake := next(_step_mistakes(auditor, steps, completion), None):
         return mistake
     if verdict.correct:
         return None
@@ -59,26 +59,26 @@ def audit(
         end = len(completion)
         return Mistake(len(steps) or None, "cut off", verdict.detail, end, end)
     mistake = answer_mistake(task, problem, completion, verdict)
-    if steps and judge.space and verdict.failure != UNPARSABLE and _claims_a_goal(steps):
+    if steps and auditor.space and verdict.failure != UNPARSABLE and _claims_a_goal(steps):
         detail = f"the trace is right, but not the answer: {mistake.detail or mistake.kind}"
         return replace(mistake, step=len(steps) + 1, kind="miscopied answer", detail=detail)
     return mistake
 
 
-def _step_mistakes(judge: Judge, steps: list[TraceStep], completion: str) -> Iterator[Mistake]:
-    trace_format, space = judge.trace_format, judge.space
+def _step_mistakes(auditor: Auditor, steps: list[TraceStep], completion: str) -> Iterator[Mistake]:
+    trace_format, space = auditor.trace_format, auditor.space
     if space is None:
         for number, step in enumerate(steps or plain_steps(completion), 1):
             for line in step.lines:
-                yield from judge.false_by_itself(number, line)
+                yield from auditor.false_by_itself(number, line)
     elif not steps:
         return
     elif trace_format.tree_mode:
-        yield from block_mistakes(judge, space, steps)
-    elif trace_format.searches and not trace_format.search_width and not judge.proposed:
-        yield from search_mistakes(judge, space, steps)
+        yield from block_mistakes(auditor, space, steps)
+    elif trace_format.searches and not trace_format.search_width and not auditor.proposed:
+        yield from search_mistakes(auditor, space, steps)
     else:
-        yield from move_mistakes(judge, space, steps)
+        yield from move_mistakes(auditor, space, steps)
 
 
 def _claims_a_goal(steps: list[TraceStep]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from secot.search.tree import Branch, SearchTree
-from secot.traces.audit.lines import Judge, Mistake, end_of
+from secot.traces.audit.lines import Auditor, Mistake, end_of
 from secot.traces.format import BACKTRACK
 from secot.traces.parser import TraceStep
 
@@ -25,7 +25,7 @@ def edges_of(tree: SearchTree) -> list[list[Edge]]:
 
 
 def backtrack_mistakes(
-    judge: Judge, steps: list[TraceStep], edges: Sequence[Sequence[Edge]]
+    auditor: Auditor, steps: list[TraceStep], edges: Sequence[Sequence[Edge]]
 ) -> Iterator[Mistake]:
     """`edges` are those that the path may use, by depth. The last depth holds the goal."""
     headings = [step.heading for step in steps]
@@ -34,12 +34,12 @@ def backtrack_mistakes(
     ends = {edge.branch.state for edge in edges[-1] if edge.branch.status == "goal"}
     for line, level in zip(lines, reversed(edges), strict=False):
         possible = [edge.retraced for edge in level if edge.branch.state in ends]
-        ends = {branch.state for branch in possible if judge.same(line, branch)}
+        ends = {branch.state for branch in possible if auditor.same(line, branch)}
         if not ends:
-            detail = f"wrote {judge.text(line)}, expected {judge.text(possible[0])}"
+            detail = f"wrote {auditor.text(line)}, expected {auditor.text(possible[0])}"
             place = line.start, line.end
             yield Mistake(number, "wrong backtrack", detail, *place, line.state, possible[0].state)
-    if len(lines) > len(edges) or (len(lines) < len(edges) and not judge.cut_off):
+    if len(lines) > len(edges) or (len(lines) < len(edges) and not auditor.cut_off):
         detail = f"it has {len(lines)} moves, expected {len(edges)}"
         yield Mistake(
             number, "wrong backtrack", detail, *end_of(steps[min(number, len(steps)) - 1])

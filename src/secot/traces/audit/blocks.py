@@ -8,44 +8,44 @@ from collections.abc import Iterator
 
 from secot.search.tree import Branch, Space
 from secot.traces.audit.frontier import History
-from secot.traces.audit.lines import Judge, Mistake
+from secot.traces.audit.lines import Auditor, Mistake
 from secot.traces.format import DEAD, STEP_END, TERMINAL
 from secot.traces.parser import TraceStep, state_after
 from secot.traces.writer import block_header
 
 
-def block_mistakes(judge: Judge, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
+def block_mistakes(auditor: Auditor, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
     root, *blocks = steps
     if root.heading != _heading(space.root):
         detail = f"the search starts at {root.heading}, expected {space.root}"
         yield Mistake(1, "wrong root", detail, root.start, root.end, root.heading, space.root)
-    if judge.proposed:  # The model learned to list some branches, and not all.
+    if auditor.proposed:  # The model learned to list some branches, and not all.
         return
-    history, queue = History(judge, root.heading), deque([root.heading])
+    history, queue = History(auditor, root.heading), deque([root.heading])
     found_goal = False
     for number, block in enumerate(blocks, 2):
         state = space.root if block.heading == root.heading else block.heading
         yield from _wrong_heading(history, steps, number, queue.popleft() if queue else None)
-        yield from _wrong_body(judge, space, history, number, block, state)
-        branches = _as_written(judge, block)
+        yield from _wrong_body(auditor, space, history, number, block, state)
+        branches = _as_written(auditor, block)
         live = dict.fromkeys(branch.state for branch in branches if branch.status == "live")
         queue += (state for state in live if state not in history.listed)
         history.add(block.heading, branches)
         found_goal |= any(line.marker == TERMINAL for line in block.lines)
     if not found_goal:
-        yield from judge.stopped_early(len(steps) + 1, steps[-1], queue[0] if queue else None)
+        yield from auditor.stopped_early(len(steps) + 1, steps[-1], queue[0] if queue else None)
 
 
 def _heading(state: str) -> str:
     return block_header(state).strip()
 
 
-def _as_written(judge: Judge, block: TraceStep) -> list[Branch]:
+def _as_written(auditor: Auditor, block: TraceStep) -> list[Branch]:
     """The block's branches in the model's own spelling, which the headings repeat."""
     return [
         Branch(
             line.action,
-            _heading(state_after(line, block.heading, judge.task.state_style)),
+            _heading(state_after(line, block.heading, auditor.task.state_style)),
             "dead" if line.marker == DEAD else "live",
         )
         for line in block.lines
@@ -57,7 +57,7 @@ def _wrong_heading(
 ) -> Iterator[Mistake]:
     block = steps[number - 1]
     place = block.start, block.start + len(block.heading) if block.heading else block.end
-    if history.judge.trace_format.search_width:
+    if history.auditor.trace_format.search_width:
         # A narrowed search keeps any states it likes, so none is due.
         branch = history.listed.get(block.heading)
         if branch is None or branch.status == "dead":
@@ -70,23 +70,25 @@ def _wrong_heading(
 
 
 def _wrong_body(
-    judge: Judge, space: Space, history: History, number: int, block: TraceStep, state: str
+    auditor: Auditor, space: Space, history: History, number: int, block: TraceStep, state: str
 ) -> Iterator[Mistake]:
     lines, branches = block.lines, space.moves(state)
     # The decoder closes a block that ran out of tokens, so its last line has no marker.
-    torn = judge.cut_off and bool(lines) and lines[-1].marker == STEP_END
+    torn = auditor.cut_off and bool(lines) and lines[-1].marker == STEP_END
     whole = lines[:-1] if torn else lines
-    due_fit = judge.fit(whole, branches, torn)
+    due_fit = auditor.fit(whole, branches, torn)
     if whole and due_fit < 1:
-        other = judge.expanded_instead(space, whole, torn, due_fit, history.listed)
+        other = auditor.expanded_instead(space, whole, torn, due_fit, history.listed)
         if other:
             detail = f"it lists the branches of {other.state}, where {state or 'the root'} was due"
             place = whole[0].start, whole[-1].end
-            kind = f"wrong {judge.noun} expanded"
+            kind = f"wrong {auditor.noun} expanded"
             yield Mistake(number, kind, detail, *place, other.state, state)
-    yield from judge.wrong_branches(number, block, whole, branches[: len(whole) if torn else None])
+    yield from auditor.wrong_branches(
+        number, block, whole, branches[: len(whole) if torn else None]
+    )
     for line in whole[len(branches) :]:
-        yield judge.extra_branch(number, line)
+        yield auditor.extra_branch(number, line)
     if torn:
         detail = "the block's token budget ran out"
         yield Mistake(number, "cut off", detail, lines[-1].start, lines[-1].end, state)

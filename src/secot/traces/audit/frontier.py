@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from secot.search.tree import Branch
-from secot.traces.audit.lines import Judge, Mistake
+from secot.traces.audit.lines import Auditor, Mistake
 
 
 class History:
-    def __init__(self, judge: Judge, root: str) -> None:
-        self.judge = judge
+    def __init__(self, auditor: Auditor, root: str) -> None:
+        self.auditor = auditor
         self.listed = {root: Branch("", root)}
         """Each state, with the branch that first listed it."""
         self.expanded: set[str] = set()
@@ -26,7 +26,7 @@ class History:
         self, number: int, start: int, end: int, state: str, due: str | None
     ) -> Mistake:
         """The model expanded `state`, where `due` was next or, if None, the step should end."""
-        noun, branch = self.judge.noun, self.listed.get(state)
+        noun, branch = self.auditor.noun, self.listed.get(state)
         if not self.expanded:
             kind, why = "wrong root", "which is not the root"
         elif state in self.expanded:
@@ -35,7 +35,7 @@ class History:
             kind, why = f"unlisted {noun} expanded", "which it never listed"
         elif branch.status != "dead":
             kind, why = "frontier out of order", "whose turn has not come"
-        elif self.judge.trace_format.marked:
+        elif self.auditor.trace_format.marked:
             kind, why = f"dead {noun} expanded", "which it has marked dead"
         else:
             # An unmarked trace lists a wall like any state, and shows only here that it missed it.
@@ -45,5 +45,5 @@ class History:
         return Mistake(number, kind, detail, start, end, state, due)
 
     def dropped(self, number: int, start: int, end: int, due: str) -> Mistake:
-        kind = f"dropped frontier {self.judge.noun}"
+        kind = f"dropped frontier {self.auditor.noun}"
         return Mistake(number, kind, f"{due} was due, and is never expanded", start, end, due, due)

@@ -28,7 +28,7 @@ class Mistake:
 
 
 @dataclass
-class Judge:
+class Auditor:
     """One problem and format, and what is known of the completion before it is read."""
 
     task: Task[Any]

@@ -10,33 +10,33 @@ from collections.abc import Iterator
 
 from secot.search.tree import Space
 from secot.traces.audit.backtrack import Edge, backtrack_mistakes
-from secot.traces.audit.lines import Judge, Mistake, past_the_goal
+from secot.traces.audit.lines import Auditor, Mistake, past_the_goal
 from secot.traces.audit.turns import way_on, wrong_turn
 from secot.traces.format import BACKTRACK, LIVE, TERMINAL
 from secot.traces.parser import Line, TraceStep
 
 
-def move_mistakes(judge: Judge, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
+def move_mistakes(auditor: Auditor, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
     search = [step for step in steps if step.heading != BACKTRACK]
-    walk = _Walk(judge, space)
+    walk = _Walk(auditor, space)
     broken_rule = next(walk.follow(search), None)
-    if judge.failed and not walk.has_solved():
+    if auditor.failed and not walk.has_solved():
         yield from walk.wrong_turn(search)
     if broken_rule:
         yield broken_rule
     done = len(walk.edges)
     if not walk.at_goal:
-        yield from judge.stopped_early(done + 1, (search or steps)[-1], walk.due())
-    elif done < len(search) and not judge.proposed:
+        yield from auditor.stopped_early(done + 1, (search or steps)[-1], walk.due())
+    elif done < len(search) and not auditor.proposed:
         yield past_the_goal(done + 1, search[done].start, search[done].end)
-    elif judge.trace_format.backtrack and not judge.proposed:
-        yield from backtrack_mistakes(judge, steps, walk.edges)
+    elif auditor.trace_format.backtrack and not auditor.proposed:
+        yield from backtrack_mistakes(auditor, steps, walk.edges)
 
 
 class _Walk:
-    def __init__(self, judge: Judge, space: Space) -> None:
-        self.judge, self.space = judge, space
-        self.gold = judge.task.gold(judge.problem, judge.trace_format.search_direction)
+    def __init__(self, auditor: Auditor, space: Space) -> None:
+        self.auditor, self.space = auditor, space
+        self.gold = auditor.task.gold(auditor.problem, auditor.trace_format.search_direction)
         self.edges: list[list[Edge]] = []
         """The legal moves that each step wrote."""
         self.frontiers = [[space.root]]
@@ -45,12 +45,12 @@ class _Walk:
 
     def follow(self, steps: list[TraceStep]) -> Iterator[Mistake]:
         for number, step in enumerate(steps, 1):
-            legal = _LegalMoves(self.judge, self.space, self.frontiers[-1])
+            legal = _LegalMoves(self.auditor, self.space, self.frontiers[-1])
             claims_goal = any(line.marker == TERMINAL for line in step.lines)
             taken: dict[Edge, None] = {}
             for line in step.lines:
                 matches = legal.spelt_by(line)
-                if not self.judge.proposed:
+                if not self.auditor.proposed:
                     yield from self._broken_rule(number, line, matches, claims_goal)
                 taken |= dict.fromkeys(matches)
             self.edges.append(list(taken))
@@ -63,16 +63,18 @@ class _Walk:
     def _broken_rule(
         self, number: int, line: Line, matches: list[Edge], claims_goal: bool
     ) -> Iterator[Mistake]:
-        judge, place = self.judge, (line.start, line.end)
+        auditor, place = self.auditor, (line.start, line.end)
         if not matches:
-            yield from judge.false_by_itself(number, line)
-            detail = f"{judge.text(line)} does not follow from the step before"
-            yield Mistake(number, "illegal move", detail, *place, judge.state_of(line), self.due())
+            yield from auditor.false_by_itself(number, line)
+            detail = f"{auditor.text(line)} does not follow from the step before"
+            yield Mistake(
+                number, "illegal move", detail, *place, auditor.state_of(line), self.due()
+            )
         # Where states are hidden, one line can spell moves out of several states.
         branches = {edge.branch.status: edge.branch for edge in matches}
         branch = branches.get("goal") or branches.get("live") or branches["dead"]
-        if branch.status == "dead" and not judge.trace_format.searches:
-            detail = f"{judge.text(line)} is ruled out ({branch.reason})"
+        if branch.status == "dead" and not auditor.trace_format.searches:
+            detail = f"{auditor.text(line)} is ruled out ({branch.reason})"
             kind = f"missed {branch.reason}"
             yield Mistake(number, kind, detail, *place, branch.state, self.due())
         # A narrowed search marks the states that it prunes as dead, so only some markers are sure.
@@ -81,18 +83,18 @@ class _Walk:
             or (branch.status == "goal" and not claims_goal)
             or (branch.status == "dead" and line.marker == LIVE)
         ):
-            yield from judge.wrong_marker(number, line, branch)
+            yield from auditor.wrong_marker(number, line, branch)
 
     def due(self) -> str | None:
         return way_on(self.space, self.gold, self.frontiers[-1], len(self.frontiers) - 1)
 
     def has_solved(self) -> bool:
         """Whether a chain spells a right answer, as a detour does in a task that allows one."""
-        if not self.at_goal or self.judge.trace_format.searches:
+        if not self.at_goal or self.auditor.trace_format.searches:
             return False
-        task, direction = self.judge.task, self.judge.trace_format.search_direction
+        task, direction = self.auditor.task, self.auditor.trace_format.search_direction
         actions = [edges[0].branch.action for edges in self.edges if edges]
-        return task.check(self.judge.problem, task.read_answer(actions, direction)).correct
+        return task.check(self.auditor.problem, task.read_answer(actions, direction)).correct
 
     def wrong_turn(self, steps: list[TraceStep]) -> Iterator[Mistake]:
         if turn := wrong_turn(self.space, self.gold, self.frontiers):
@@ -104,18 +106,18 @@ class _Walk:
 class _LegalMoves:
     """The moves out of a frontier, indexed so that a wide step costs no more than its lines."""
 
-    def __init__(self, judge: Judge, space: Space, states: list[str]) -> None:
-        self.judge = judge
+    def __init__(self, auditor: Auditor, space: Space, states: list[str]) -> None:
+        self.auditor = auditor
         self.by_action: dict[str, dict[str | None, list[Edge]]] = defaultdict(dict)
         for state in states:
             for branch in space.moves(state):
-                by_state = self.by_action[judge.task.meaning(branch.action)]
-                shown = branch.state if judge.shows_state else None
+                by_state = self.by_action[auditor.task.meaning(branch.action)]
+                shown = branch.state if auditor.shows_state else None
                 by_state.setdefault(shown, []).append(Edge(state, branch))
 
     def spelt_by(self, line: Line) -> list[Edge]:
-        by_state = self.by_action[self.judge.task.meaning(line.action)]
+        by_state = self.by_action[self.auditor.task.meaning(line.action)]
         if exact := by_state.get(line.state):
             return exact
         edges = (edge for each in by_state.values() for edge in each)
-        return [edge for edge in edges if self.judge.same(line, edge.branch)]
+        return [edge for edge in edges if self.auditor.same(line, edge.branch)]

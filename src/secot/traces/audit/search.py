@@ -11,14 +11,14 @@ from itertools import chain
 from secot.search.tree import Expansion, Space
 from secot.traces.audit.backtrack import backtrack_mistakes, edges_of
 from secot.traces.audit.frontier import History
-from secot.traces.audit.lines import Judge, Mistake, end_of, past_the_goal
+from secot.traces.audit.lines import Auditor, Mistake, end_of, past_the_goal
 from secot.traces.format import BACKTRACK
 from secot.traces.parser import Line, TraceStep
 from secot.traces.writer import gold_tree
 
 
-def search_mistakes(judge: Judge, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
-    reader = _Reader(judge, space, [step for step in steps if step.heading != BACKTRACK])
+def search_mistakes(auditor: Auditor, space: Space, steps: list[TraceStep]) -> Iterator[Mistake]:
+    reader = _Reader(auditor, space, [step for step in steps if step.heading != BACKTRACK])
     written, true = reader.steps, reader.tree.steps
     for number in range(1, min(len(written), len(true)) + 1):
         yield from reader.read_step(number)
@@ -26,26 +26,26 @@ def search_mistakes(judge: Judge, space: Space, steps: list[TraceStep]) -> Itera
         yield past_the_goal(len(true) + 1, written[len(true)].start, written[len(true)].end)
     elif len(written) < len(true):
         last = written[-1] if written else steps[0]
-        yield from judge.stopped_early(len(written) + 1, last, true[len(written)][0].state)
-    elif judge.trace_format.backtrack:
-        yield from backtrack_mistakes(judge, steps, edges_of(reader.tree))
+        yield from auditor.stopped_early(len(written) + 1, last, true[len(written)][0].state)
+    elif auditor.trace_format.backtrack:
+        yield from backtrack_mistakes(auditor, steps, edges_of(reader.tree))
 
 
 class _Reader:
-    def __init__(self, judge: Judge, space: Space, steps: list[TraceStep]) -> None:
-        self.judge, self.space, self.steps = judge, space, steps
-        self.tree = gold_tree(judge.task, judge.problem, judge.trace_format)
-        self.history = History(judge, self.tree.root)
+    def __init__(self, auditor: Auditor, space: Space, steps: list[TraceStep]) -> None:
+        self.auditor, self.space, self.steps = auditor, space, steps
+        self.tree = gold_tree(auditor.task, auditor.problem, auditor.trace_format)
+        self.history = History(auditor, self.tree.root)
 
     def read_step(self, number: int) -> Iterator[Mistake]:
         step, expansions = self.steps[number - 1], self.tree.steps[number - 1]
         at = 0
         for index, due in enumerate(expansions):
             lines = step.lines[at : at + len(due.branches)]
-            if due.branches and self.judge.fit(lines, due.branches) < 1:
+            if due.branches and self.auditor.fit(lines, due.branches) < 1:
                 yield from self._departure(number, at, due, expansions[index + 1 :])
                 return  # It was no mistake, so the trace was cut off here.
-            yield from self.judge.wrong_branches(number, step, lines, due.branches)
+            yield from self.auditor.wrong_branches(number, step, lines, due.branches)
             self.history.add(due.state, due.branches)
             at += len(lines)
         if at < len(step.lines):
@@ -55,20 +55,20 @@ class _Reader:
         self, number: int, at: int, due: Expansion, waiting: Sequence[Expansion]
     ) -> Iterator[Mistake]:
         """From line `at` on, the step does not hold the branches of `due`."""
-        judge, step = self.judge, self.steps[number - 1]
+        auditor, step = self.auditor, self.steps[number - 1]
         rest, torn = step.lines[at:], self._is_torn(step)
         if not rest:
             if not torn:
                 yield self._passed_over(number, due)
             return
-        due_fit = judge.fit(rest, due.branches, torn)
+        due_fit = auditor.fit(rest, due.branches, torn)
         if other := self._expanded_instead(rest, torn, due_fit, waiting):
             place = _span(rest, other)
             if self.history.is_waiting(other.state) and self._is_dropped(number, at, due):
                 yield self.history.dropped(number, *place, due.state)
             yield self.history.wrong_state(number, *place, other.state, due.state)
         following = next((each.branches for each in waiting if each.branches), ())
-        yield from judge.wrong_branches(number, step, rest, due.branches, following)
+        yield from auditor.wrong_branches(number, step, rest, due.branches, following)
 
     def _passed_over(self, number: int, due: Expansion) -> Mistake:
         """The step ends, and `due` has not had its turn."""
@@ -82,7 +82,7 @@ class _Reader:
         """Every state of the step has been expanded, and lines remain."""
         other = self._expanded_instead(rest, self._is_torn(self.steps[number - 1]), 0, ())
         if other is None:
-            return self.judge.extra_branch(number, rest[0])
+            return self.auditor.extra_branch(number, rest[0])
         if number == len(self.tree.steps):
             return past_the_goal(number, *_span(rest, other))
         return self.history.wrong_state(number, *_span(rest, other), other.state, None)
@@ -93,15 +93,15 @@ class _Reader:
         """Of states with equal branches, the first is taken, so the likeliest come first."""
         in_tree = (b.state for step in self.tree.steps for each in step for b in each.branches)
         known = chain((each.state for each in waiting), reversed(self.history.listed), in_tree)
-        return self.judge.expanded_instead(self.space, lines, torn, due_fit, known)
+        return self.auditor.expanded_instead(self.space, lines, torn, due_fit, known)
 
     def _is_torn(self, step: TraceStep) -> bool:
-        return self.judge.cut_off and step is self.steps[-1] and not step.closed
+        return self.auditor.cut_off and step is self.steps[-1] and not step.closed
 
     def _is_dropped(self, number: int, at: int, due: Expansion) -> bool:
         """A depth-first search may leave any state waiting for good, and a torn step may yet come
         to it."""
-        if self.judge.trace_format.depth_first or self._is_torn(self.steps[number - 1]):
+        if self.auditor.trace_format.depth_first or self._is_torn(self.steps[number - 1]):
             return False
         return not self._is_expanded_later(number, at, due)
 
@@ -109,9 +109,9 @@ class _Reader:
         later = [line for step in self.steps[number - 1 :] for line in step.lines][at:]
         size = len(due.branches)
         return any(
-            self.judge.fit(later[index : index + size], due.branches) == 1
+            self.auditor.fit(later[index : index + size], due.branches) == 1
             for index, line in enumerate(later)
-            if self.judge.same(line, due.branches[0])
+            if self.auditor.same(line, due.branches[0])
         )
 
 
