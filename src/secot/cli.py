@@ -25,6 +25,9 @@ COMMANDS = {
     "demo": Command("the Gridworld study in miniature", "study.run", "DemoSettings", "run_demo"),
     "data": Command("build traces", "data.build", "DataSettings", "build_data", "print_card"),
     "show": Command("draw a sample and its mistake", "reporting.show", "ShowSettings", "show"),
+    "solve": Command(
+        "answer one problem, and draw it", "reporting.solve", "SolveSettings", "solve"
+    ),
     "check": Command(
         "what a run would do and cost", "training.check", "CheckSettings", "check", "print_check"
     ),
