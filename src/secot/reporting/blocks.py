@@ -1,70 +1,12 @@
-"""What a page is made of, and how each part is also written as a file of its own."""
+"""What a page is made of. Each block's `kind` names the macro of `page.html` that draws it."""
 
-import base64
-import csv
-import re
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from secot.errors import printable
-from secot.files import Row, atomic
-
-_LATEX = {c: "\\" + c for c in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-}
-
-
-@dataclass
-class Table:
-    name: str
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[object]]
-    note: str = ""
-    kind = "table"
-
-    @property
-    def cells(self) -> list[list[str]]:
-        return [[_cell(value) for value in row] for row in (self.columns, *self.rows)]
-
-    def write(self, stem: Path) -> None:
-        header, *body = self.cells
-        with atomic(stem.with_suffix(".csv")) as file:
-            csv.writer(file).writerows(map(_inert, row) for row in (header, *body))
-        with atomic(stem.with_suffix(".md")) as file:
-            rule = ["---"] * len(header)
-            escaped = [[re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", c) for c in r] for r in self.cells]
-            file.writelines(f"| {' | '.join(r)} |\n" for r in (escaped[0], rule, *escaped[1:]))
-        with atomic(stem.with_suffix(".tex")) as file:
-            top, *rest = (" & ".join(map(_latex, row)) + r" \\" for row in (header, *body))
-            opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
-            lines = [opening, r"\hline", top, r"\hline", *rest, r"\hline", r"\end{tabular}"]
-            file.write("\n".join(lines) + "\n")
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
-    return "-" if value is None else printable(" ".join(str(value).split()))
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula."""
-    is_number = re.fullmatch(r"[-+]?[0-9.,]*(e[-+][0-9]+)?", cell)
-    return "'" + cell if cell.startswith(("=", "+", "-", "@")) and not is_number else cell
-
-
-def _latex(cell: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in cell)
+from secot.reporting.charts import style
+from secot.reporting.tables import Table
 
 
 @dataclass
@@ -73,29 +15,109 @@ class Chart:
     title: str
     figure: Any
     note: str = ""
-    png: str = ""
-    width: int = 0
     kind = "chart"
 
-    def write(self, stem: Path) -> None:
-        self.figure.savefig(stem.with_suffix(".png"), dpi=130)
+    def files(self) -> dict[str, bytes]:
+        return {"png": self._saved("png", dpi=200), "pdf": self._saved("pdf", CreationDate=None)}
+
+    def svg(self) -> str:
+        """To stand inside the page, whose theme then colours it. Matplotlib escapes its text."""
+        document = self._saved("svg", Date=None, Creator=None, Format=None, Type=None).decode()
+        return document[document.index("<svg") :]
+
+    def _saved(self, suffix: str, dpi: int = 72, **metadata: None) -> bytes:
+        file = io.BytesIO()
+        with style():
+            self.figure.savefig(file, format=suffix, dpi=dpi, metadata=metadata)
         self.figure.set_layout_engine("none")  # The layout is settled, and slow to redo.
-        self.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-        self.png = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
-        self.width = round(self.figure.get_figwidth() * 100)
-        self.figure = None
+        return file.getvalue()
 
 
 @dataclass
-class Cards:
+class Scores:
+    """The main table. The page draws its rates as bars, and offers the chart as a download."""
+
+    table: Table
+    chart: Chart
+    models: Sequence[str]
+    """A line about each row's model, to stand beside its scores."""
+    kind = "scores"
+
+
+class Note(NamedTuple):
+    term: str
+    text: str
+
+
+@dataclass
+class Notes:
     title: str
-    kind: str
-    """`failures` or `surprisal`: the part of the template that draws each card."""
-    cards: Sequence[Row]
+    notes: Sequence[Note]
+    kind = "notes"
+
+
+class Example(NamedTuple):
+    method: str
+    description: str
+    excerpt: str
+    outcome: str
+
+
+@dataclass
+class Examples:
+    title: str
+    problem: str
+    grid: object
+    """JSON, for `pictures.js`. None if the task has no picture."""
+    examples: Sequence[Example]
+    note: str
+    kind = "examples"
+
+
+@dataclass
+class Code:
+    title: str
+    text: str
     note: str = ""
+    file_name: str = ""
+    """If given, the page offers the text as a download."""
+    kind = "code"
 
 
-Block = Table | Chart | Cards
+@dataclass
+class Viewer:
+    data: object
+    """JSON, for `viewer.js`."""
+    note: str
+    kind = "viewer"
+
+
+class Shaded(NamedTuple):
+    id: str
+    i_eff: float
+    tokens: Sequence[tuple[str, float]]
+
+
+@dataclass
+class Shading:
+    """Texts whose tokens are shaded by their surprisal."""
+
+    title: str
+    texts: Sequence[Shaded]
+    note: str
+    kind = "shading"
+
+
+Block = Table | Chart | Scores | Notes | Examples | Code | Viewer | Shading
+
+
+@dataclass
+class Part:
+    title: str
+    blocks: Sequence[Block]
+    folded: Sequence[Block] = ()
+    """What most readers can do without."""
+    folded_title: str = "More"
 
 
 @dataclass
@@ -103,30 +125,19 @@ class Section:
     name: str
     title: str
     lead: str
-    blocks: Sequence[Block]
-    findings: Sequence[str] = field(default_factory=list)
+    parts: Sequence[Part]
+    findings: Sequence[str] = ()
+    cautions: Sequence[str] = ()
+    """What a reader must know before quoting the findings."""
+    advice: Sequence[Note] = ()
 
-
-def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:
-    """`report.html`, which needs no other file, with `figures/` and `tables/` beside it."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    from secot.reporting.charts import style
-
-    for section in sections:
-        for block in section.blocks:
-            if not isinstance(block, Cards):
-                shelf = folder / ("tables" if isinstance(block, Table) else "figures")
-                shelf.mkdir(exist_ok=True)
-                with style():
-                    block.write(shelf / re.sub(r"\W+", "-", f"{section.name} {block.name}"))
-    environment = Environment(
-        loader=PackageLoader("secot.reporting", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    with atomic(folder / "report.html") as file:
-        file.write(environment.get_template("page.html").render(title=title, sections=sections))
-    return folder / "report.html"
+    @property
+    def exports(self) -> list[Table | Chart]:
+        """The blocks that are also files, in the order of the page."""
+        found: list[Table | Chart] = []
+        for block in (block for part in self.parts for block in (*part.blocks, *part.folded)):
+            if isinstance(block, Scores):
+                found += [block.table, block.chart]
+            elif isinstance(block, Table | Chart):
+                found.append(block)
+        return found

@@ -1,4 +1,7 @@
-"""The kinds of chart that reports draw. They know nothing of tasks or models."""
+"""The kinds of chart that reports draw. They know nothing of tasks or models.
+
+A chart is as wide as a paper's column, so that its text can also be read on a phone.
+"""
 
 import math
 import textwrap
@@ -14,7 +17,9 @@ import numpy as np
 from secot.errors import printable
 from secot.records.rate import Rate
 
-COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #555555".split()
+COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #9467bd #8a8a8a".split()
+_INK, _GRID, _SHADE = "#1c2127", "#e4e4e4", "#eeeeee"
+"""`page.css` replaces these three in the dark theme."""
 _MARKS = "os^Dv"
 
 
@@ -40,7 +45,13 @@ def style() -> Iterator[None]:
             "axes.spines.top": False,
             "axes.spines.right": False,
             "axes.axisbelow": True,
-            "grid.color": "#e4e4e4",
+            "axes.titlesize": 9,
+            "axes.facecolor": "none",
+            **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor"), _INK),
+            **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
+            "grid.color": _GRID,
+            "svg.fonttype": "none",
+            "svg.hashsalt": "secot",
             "legend.frameon": False,
             "pdf.fonttype": 42,
         }
@@ -48,7 +59,7 @@ def style() -> Iterator[None]:
         yield
 
 
-def canvas(width: float = 8, height: float = 3.4) -> Any:
+def canvas(height: float, width: float = 4) -> Any:
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), layout="constrained")
@@ -70,14 +81,23 @@ def curves(
     log: str = "",
     shade: Sequence[float] | None = None,
     dots: Iterable[str] = (),
+    order: Sequence[str] = (),
 ) -> Any:
-    """`log` names the logarithmic axes, and `dots` the series whose points are not joined."""
+    """`log` names the logarithmic axes, and `dots` the series whose points are not joined.
+
+    A series has the colour of its place in `order`, so that a method keeps it from chart to chart.
+    """
     from matplotlib.ticker import MaxNLocator
 
-    figure = canvas(8, max(3.4, 0.2 * len(series)))
+    labels = [_wrapped(label, 44) for label in series] + (["training range"] if shade else [])
+    columns = 2 if max(map(len, labels)) <= 20 else 1
+    legend_lines = math.ceil(sum(1 + label.count("\n") for label in labels) / columns)
+    figure = canvas(2.5 + 0.19 * legend_lines)
     axes = figure.subplots()
     handles, loose = [], set(dots)
-    for number, ((label, points), colour) in enumerate(zip(series.items(), cycle(COLOURS))):
+    for label, points in series.items():
+        number = list(order or series).index(label)
+        colour = COLOURS[number % len(COLOURS)]
         x, y, low, high = np.array(sorted(points, key=lambda p: p.x), float).reshape(-1, 4).T
         mark = _MARKS[number // len(COLOURS) % len(_MARKS)]
         joined = label not in loose and len(x) > 1
@@ -90,33 +110,39 @@ def curves(
             axes.fill_between(x, low, high, color=colour, alpha=0.13, lw=0)
         else:
             axes.vlines(x, low, high, color=colour, lw=1)
-    labels = [_wrapped(label) for label in series]
     if shade:
-        handles.append(axes.axvspan(shade[0] - 0.4, shade[1] + 0.4, color="#f0f0f0", zorder=0))
-        labels.append("training range")
+        handles.append(axes.axvspan(shade[0] - 0.4, shade[1] + 0.4, color=_SHADE, zorder=0))
     axes.set(xlabel=x_label, ylabel=y_label)
     if all(point.x % 1 == 0 for points in series.values() for point in points):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     for name in log:
-        axis = getattr(axes, f"{name}axis")
-        axes.set(**{f"{name}scale": "log"})
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
-        low, high = axis.get_view_interval()
-        axis.set_minor_formatter(
-            lambda value, _, wide=high > 10 * low: "" if wide else f"{value:g}"
-        )
+        _logarithmic(axes, name)
     if shares:
         axes.set_ylim(-0.03, 1.03)
         _as_percent(axes.yaxis)
     axes.grid(axis="y")
-    figure.legend(handles, labels, loc="outside right upper")
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
     return figure
 
 
+def _logarithmic(axes: Any, name: str) -> None:
+    """With at least two labelled ticks, however close the values are."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    low, high = getattr(axes, f"get_{name}lim")()
+    if high < 6 * low:
+        axes.set(**{f"{name}lim": (low / 2.5, high * 2.5)})
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,), numticks=8))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: f"{value:,g}")
+
+
 def bars(panels: Mapping[str, Mapping[str, Rate]]) -> Any:
-    """A panel per subset, and in each a rate with its interval per method."""
+    """A panel per subset, and in each a rate with its interval per method. It is only exported."""
     labels = list(next(iter(panels.values())))
-    figure = canvas(9.6, 0.9 + 0.32 * len(labels))
+    figure = canvas(0.9 + 0.32 * len(labels), 2.4 + 1.8 * len(panels))
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, rates) in zip(row, panels.items(), strict=True):
         for place, (label, colour) in enumerate(zip(labels, cycle(COLOURS))):
@@ -134,17 +160,19 @@ def bars(panels: Mapping[str, Mapping[str, Rate]]) -> Any:
 
 
 def boxes(series: Mapping[str, Sequence[float]], x_label: str) -> Any:
-    figure = canvas(8, 0.9 + 0.32 * len(series))
+    names = [_wrapped(label, 18) for label in series]
+    figure = canvas(0.9 + sum(0.3 + 0.15 * name.count("\n") for name in names))
     axes = figure.subplots()
-    names = [_wrapped(label, 36) for label in series]
     axes.boxplot(
         list(series.values()),
         orientation="horizontal",
         tick_labels=names,
         whis=(0, 100),
         widths=0.55,
+        **{part: {"color": _INK} for part in ("boxprops", "whiskerprops", "capprops")},
     )
     axes.set(xlabel=x_label, xlim=(0, None))
+    axes.locator_params(axis="x", nbins=4)
     axes.invert_yaxis()
     axes.grid(axis="x")
     return figure
@@ -172,9 +200,9 @@ def heat_maps(
         np.clip(first[i] + size * np.arange(counts[i] + 1), low[i], high[i] + 1) - 0.5
         for i in (0, 1)
     ]
-    columns = min(len(panels), 4 if len(panels) not in (5, 6, 9) else 3)
+    columns = min(len(panels), 2)
     rows = math.ceil(len(panels) / columns)
-    figure = canvas(0.9 + 2.3 * columns if shares else 2.6 * columns, 0.3 + 2.3 * rows)
+    figure = canvas(3 if columns == 1 else 0.5 * shares + (2 if shares else 1.75) * rows)
     for place, (title, points) in enumerate(panels.items(), 1):
         cells = defaultdict(list)
         for x, y, value in points:
@@ -182,9 +210,10 @@ def heat_maps(
         means = np.full(counts[::-1], np.nan)
         for cell, values in cells.items():
             means[cell] = fmean(values)
-        axes = figure.add_subplot(rows, columns, place, facecolor="#eeeeee", box_aspect=1)
+        axes = figure.add_subplot(rows, columns, place, facecolor=_SHADE, box_aspect=1)
         mesh = axes.pcolormesh(*edges, means, cmap="YlGnBu", vmin=0, vmax=1 if shares else None)
-        axes.set(title=_wrapped(title, 26), xlabel=labels[0], ylabel=labels[1])
+        mesh.set(edgecolor="face", linewidth=0.3)  # Or vector formats show seams.
+        axes.set(title=_wrapped(title, 44 // columns), xlabel=labels[0], ylabel=labels[1])
         axes.locator_params(integer=True, nbins=4)
         if outline:
             (x0, x1), (y0, y1) = outline
@@ -195,5 +224,6 @@ def heat_maps(
         if not shares:
             figure.colorbar(mesh, ax=axes, shrink=0.7)
     if shares:
-        _as_percent(figure.colorbar(mesh, ax=figure.axes, shrink=0.8 / rows).ax.yaxis)
+        scale = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.6, aspect=25)
+        _as_percent(scale.ax.xaxis)
     return figure

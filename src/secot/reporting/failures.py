@@ -1,17 +1,9 @@
-"""Failed samples, as the page's browser and `secot show` display them."""
+"""A sample's picture and the text around its first mistake, as `secot show` displays them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import Any
 
-from secot.files import Row
-from secot.records.evaluation import Sample, read_samples
-from secot.reporting.blocks import Block, Cards
-from secot.reporting.results import Method
+from secot.records.evaluation import Sample
 from secot.tasks.base import Picture, Task
-
-_CONTEXT = 400
 
 
 def drawn(
@@ -35,48 +27,3 @@ def excerpt(sample: Sample, context: int) -> tuple[str, str, str]:
     if len(after) > context:
         after = f"{after[:context]}\n[{len(after) - context:,} characters more]"
     return before, text[start:end], after
-
-
-def _chosen(method: Method, limit: int) -> set[int]:
-    """Rows of the first seed, taking turns among the kinds of mistake."""
-    kinds = defaultdict(list)
-    for place, sample in enumerate(method.samples):
-        if sample.mistake and not sample.correct:
-            kinds[sample.mistake.kind].append(place)
-    turns = [place for turn in zip_longest(*kinds.values()) for place in turn if place is not None]
-    return set(turns[:limit])
-
-
-def _card(label: str, sample: Sample, task: Task[Any] | None) -> Row:
-    card = {**dict(sample), "method": label, "excerpt": excerpt(sample, _CONTEXT), "grid": None}
-    if task is None:
-        return card | {"statement": str(sample.problem)}
-    problem = task.parse(sample.problem)
-    picture, wrong = drawn(task, problem, sample)
-    if picture is None:
-        return card | {"statement": task.prompt(problem)[-1]["content"]}
-    squares: dict[str, str] = defaultdict(str)
-    for y, line in enumerate(picture.rows):
-        for x, (_, kind) in enumerate(line):
-            squares[kind] += f"M{x} {y}h1v1h-1z"
-    size = {"width": len(picture.rows[0]), "height": len(picture.rows)}
-    corners = f"{picture.rows[-1][0][0]} to {picture.rows[0][-1][0]}"
-    return card | {"grid": {**size, "squares": squares, "wrong": wrong}, "statement": corners}
-
-
-def failure_cards(methods: Sequence[Method], task: Task[Any] | None, limit: int) -> Iterator[Block]:
-    cards = []
-    for method in methods:
-        if places := _chosen(method, limit):
-            cards += [
-                _card(method.label, sample, task) | {"row": place + 1}
-                for place, sample in enumerate(read_samples(method.results[0].folder))
-                if place in places
-            ]
-    if cards:
-        failed = sum(not s.correct for m in methods for r in m.results for s in r.samples)
-        note = (
-            f"{len(cards):,} of {failed:,} failures: up to {limit} per method, from its first "
-            "seed. secot show draws any row of samples.jsonl in full."
-        )
-        yield Cards("Failed samples", "failures", cards, note)

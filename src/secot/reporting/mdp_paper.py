@@ -12,8 +12,10 @@ from pathlib import Path
 from statistics import correlation, linear_regression
 
 from secot.reach.mdp import Mdp
-from secot.reporting.blocks import Block, Chart, Section, Table, write_page
+from secot.reporting.blocks import Block, Chart, Part, Section
 from secot.reporting.charts import Point, canvas, curves, style
+from secot.reporting.render import write_page
+from secot.reporting.tables import Cell, Table
 
 # The published values. Table 1: length, hit rate, I_eff.
 _TABLE_1 = [
@@ -50,7 +52,13 @@ _TABLE_5 = {
 _TABLE_5_I_EFF = 43.04
 """At D = 5, B = 4 and temperature 0.5. It is the only path of the sweep whose I_eff is given."""
 _HORIZONS = (10, 20, 40, 60, 80, 100, 150, 200)
-_COMPARED = ["distance (inferred)", "exact", "published", "the difference"]
+_COMPARED = [
+    "distance (inferred)",
+    "exact",
+    "published",
+    "standard errors apart",
+    "cause of the difference",
+]
 _TRIVIAL = "none: the start is within the radius"
 
 
@@ -65,15 +73,13 @@ def _kept(mdp: Mdp, length: int, nats: float) -> int:
     return min(range(length + 1), key=lambda kept: abs(mdp.i_eff(length, kept) - nats))
 
 
-def _compared(
-    mdp: Mdp, distance: int, horizon: int, published: float, rollouts: int
-) -> list[object]:
+def _compared(mdp: Mdp, distance: int, horizon: int, published: float, rollouts: int) -> list[Cell]:
     exact = mdp.hit_probability(distance, horizon)
     if exact == 1:
-        return ["at most 1", exact, published, _TRIVIAL]
+        return [None, exact, published, None, _TRIVIAL]
     errors = abs(published - exact) / sqrt(exact * (1 - exact) / rollouts)
     cause = "sampling" if errors < 2.5 else "more than sampling usually gives"
-    return [distance, exact, published, f"{cause}: {errors:.1f} standard errors"]
+    return [distance, exact, published, round(errors, 1), cause]
 
 
 def _guidance_length() -> Iterator[Block]:
@@ -115,7 +121,7 @@ def _guidance_length() -> Iterator[Block]:
 
 
 def _temperature() -> Iterator[Block]:
-    rows = []
+    rows: list[list[Cell]] = []
     for temperature, gap in _TABLE_2.items():
         mdp = Mdp(4, 3, temperature)
         rows.append(
@@ -215,20 +221,20 @@ def _sweep() -> Iterator[Block]:
     yield Table(
         "table-5", "Table 5: the sweep", ["D", "B", "temperature", *_COMPARED], rows, "Horizon 60."
     )
-    figure = canvas(7, 2.7)
-    for axes, branching in zip(figure.subplots(1, 2), (3, 4), strict=True):
+    figure = canvas(4.2)
+    for axes, branching in zip(figure.subplots(2, 1), (3, 4), strict=True):
         grid = [
             [hits[Mdp(dims, branching, temperature)] for temperature in temperatures]
             for dims in (3, 4, 5)
         ]
-        axes.imshow(grid, cmap="YlGnBu", vmin=0, vmax=1)
+        axes.imshow(grid, cmap="YlGnBu", vmin=0, vmax=1, aspect="auto")
         for y, x in product(range(3), range(4)):
             axes.text(
                 x,
                 y,
                 f"{grid[y][x]:.3f}",
                 ha="center",
-                color="white" if grid[y][x] > 0.5 else "black",
+                color="white" if grid[y][x] > 0.5 else "#111111",
             )
         axes.set(
             title=f"B = {branching}",
@@ -274,5 +280,5 @@ def write_paper(folder: Path) -> Path:
     with style():
         blocks = [*_guidance_length(), *_temperature(), *_curriculum(), *_sweep(), *_horizon()]
     lead = " ".join((__doc__ or "").split("\n\n")[1].split())
-    section = Section("mdp", "Exact values beside the published ones", lead, blocks)
+    section = Section("mdp", "Exact values beside the published ones", lead, [Part("", blocks)])
     return write_page(folder, "Unguided reachability in the synthetic MDP", [section])

@@ -1,10 +1,14 @@
-"""`secot report`: one page, with its figures and tables, from saved records alone."""
+"""`secot report`: one page, with its figures and tables, from saved records alone.
+
+Methods that answered the same problems share a section. It says what was found, whether to believe
+it, what the model did, and how to repeat it. Each probe has a section of its own.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -13,16 +17,23 @@ from secot.files import Row, file_hash, write_json
 from secot.records.base import read_versioned
 from secot.records.evaluation import Summary
 from secot.records.migrations import FORMAT_VERSION
-from secot.records.origin import resolve
+from secot.records.origin import Origin, resolve
 from secot.records.probe import ProbeSummary
 from secot.records.run import RunRecord, read_run, run_in
 from secot.records.runs import RunSettings, open_run, staged
-from secot.reporting.blocks import Section, Table, write_page
+from secot.reporting import breakdowns, findings, scores, viewer
+from secot.reporting.blocks import Part, Section
 from secot.reporting.charts import style
-from secot.reporting.comparison import comparison_section
+from secot.reporting.comparison import Comparison, compare
+from secot.reporting.methods import examples
 from secot.reporting.reach import reach_section
+from secot.reporting.render import write_page
+from secot.reporting.repeat import repeat_part
 from secot.reporting.results import Result, comparisons
+from secot.reporting.tables import Table
+from secot.reporting.trust import advice, trust_part
 from secot.tasks import BUILT_IN
+from secot.tasks.base import Task
 
 
 class ReportSettings(RunSettings):
@@ -36,7 +47,7 @@ class ReportSettings(RunSettings):
     labels: list[str] = Field(default=[])
     """A method's name for each input. Inputs of one name and different seeds are aggregated."""
     failures: int = Field(default=20, ge=0)
-    """Failed samples to show per method."""
+    """Failed samples per method for the viewer, which also has a few solved ones."""
     task: list[str] = Field(default=[])
     """Your own tasks, to import so that their problems can be drawn."""
 
@@ -79,19 +90,56 @@ def _runs_in(folder: Path) -> Iterator[Path]:
             yield record.parent
 
 
+def _comparison_section(name: str, title: str, comparison: Comparison, failures: int) -> Section:
+    methods, ranges = comparison.methods, comparison.ranges
+    example = viewer.example_row(comparison)
+    samples = viewer.full_samples(comparison, [*viewer.chosen_rows(comparison, failures), example])
+    by_size = [*breakdowns.by_size(methods, ranges), *breakdowns.by_feature(methods)]
+    found = Part(
+        "What was found",
+        [scores.success(comparison), examples(comparison, samples[example]), *by_size[:2]],
+        [
+            *scores.differences(comparison),
+            *scores.other_scores(comparison),
+            *by_size[2:],
+            *breakdowns.lengths_and_cost(methods, ranges),
+            *scores.published(comparison),
+        ],
+        "Differences, other scores, lengths and cost",
+    )
+    kinds = list(breakdowns.failure_kinds(methods))
+    did = Part(
+        "What the model did", [viewer.viewer(comparison, samples)], kinds, "All failures, counted"
+    )
+    causes = advice(comparison)
+    return Section(
+        name,
+        title,
+        findings.question(comparison),
+        [found, trust_part(comparison, causes), did, repeat_part(comparison)],
+        list(findings.findings(comparison)),
+        list(findings.cautions(comparison)),
+        causes,
+    )
+
+
 def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iterator[Section]:
-    used = Counter[str]()
+    used, sets = Counter[str](), Counter[str]()
 
     def unique(words: str) -> str:
         name = re.sub(r"\W+", "-", words.lower())
         used[name] += 1
         return name if used[name] == 1 else f"{name}-{used[name]}"
 
-    for methods in comparisons([result for result in results if isinstance(result, Result)]):
-        origin = methods[0].summary.origin
+    def load(origin: Origin) -> Task[Any] | None:
         may_import = origin.task in BUILT_IN or origin.task in settings.task
-        task = resolve([origin], origin.task).task if may_import else None
-        yield comparison_section(unique(origin.task), methods, task, settings.failures)
+        return resolve([origin], origin.task).task if may_import else None
+
+    for methods in comparisons([result for result in results if isinstance(result, Result)]):
+        task = methods[0].summary.origin.task
+        sets[task] += 1
+        title = task if sets[task] == 1 else f"{task}, problem set {sets[task]}"
+        yield _comparison_section(unique(task), title, compare(methods, load), settings.failures)
     for result in results:
         if isinstance(result, _Probed):
             name = unique(f"reach {result.summary.origin.task}")
@@ -110,19 +158,21 @@ def report(settings: ReportSettings) -> Row:
             with style():
                 sections = list(_sections(settings, results))
             write_page(run.folder, settings.title, sections)
-            found = [
-                {"title": s.title, "findings": s.findings, "table": _first_table(s)}
-                for s in sections
-            ]
             write_json(
                 run.folder / "findings.json",
-                {"format_version": FORMAT_VERSION, "sections": found},
+                {"format_version": FORMAT_VERSION, "sections": list(map(_in_brief, sections))},
             )
     return read_findings(settings.out)
 
 
-def _first_table(section: Section) -> list[list[str]]:
-    return next(block.cells for block in section.blocks if isinstance(block, Table))
+def _in_brief(section: Section) -> Row:
+    return {
+        "title": section.title,
+        "findings": section.findings,
+        "cautions": section.cautions,
+        "advice": {note.term: note.text for note in section.advice},
+        "table": next(block.cells for block in section.exports if isinstance(block, Table)),
+    }
 
 
 def read_findings(folder: Path) -> Row:
@@ -133,5 +183,8 @@ def print_findings(found: Row) -> None:
     for section in found["sections"]:
         widths = [max(map(len, column)) for column in zip(*section["table"], strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in section["table"]]
-        print(printable("\n".join([section["title"], *lines, *section["findings"], ""])))
+        # Format version 1 has neither cautions nor advice.
+        lines += ["", *section["findings"], *(f"- {each}" for each in section.get("cautions", []))]
+        lines += [f"{label}: {text}" for label, text in section.get("advice", {}).items()]
+        print(printable("\n".join([section["title"], *lines, ""])))
     print(f"the report is {found['page']}")

@@ -10,40 +10,58 @@ from secot.evaluation.statistics import rate
 from secot.reach.fit import I_EFF, points
 from secot.records.probe import Fit, ProbedProblem, ProbeSummary, read_probed
 from secot.records.rate import Rate
-from secot.reporting.blocks import Block, Cards, Chart, Section, Table
+from secot.reporting.blocks import Block, Chart, Note, Notes, Part, Section, Shaded, Shading
 from secot.reporting.charts import Point, curves, rate_point
+from secot.reporting.repeat import probe_part
+from secot.reporting.tables import Cell, Estimate, Table, estimate
 
 _SHADED_PROBLEMS = 12
+_TERMS = [
+    Note(
+        "guidance", "The steps of a known solution, given to the model as the start of its reply."
+    ),
+    Note("I_eff", "How surprising the guidance is to the model: its negative log-probability."),
+    Note("rollout", "One sampled reply. It hits if it comes within the radius of the endpoint."),
+    Note("curriculum", "Stages that each give one step less of guidance, down to none."),
+]
 
 
 def reach_section(name: str, label: str, folder: Path, summary: ProbeSummary) -> Section:
     probed, means = list(read_probed(folder)), summary.means
-    overview: list[Sequence[object]] = [
+    overview: list[list[Cell]] = [
         ["mean I_eff, in nats", means.i_eff],
         ["mean I_eff per token", means.i_eff_per_token],
         ["mean control: I_eff over legal moves only", means.i_eff_legal],
         ["mean control: I_eff of wrong guidance", means.i_eff_wrong],
         ["mean spectral gap of the model's policy", means.spectral_gap],
-        ["unguided rollouts that hit the endpoint", summary.hit],
-        ["unguided rollouts that solve the problem", summary.solved],
-        ["problems in reach", summary.in_reach],
-        ["problems with a viable curriculum", summary.viable],
-        ["rollouts cut off", f"{summary.cut_off_share:.1%}"],
+        ["unguided rollouts that hit the endpoint", estimate(summary.hit)],
+        ["unguided rollouts that solve the problem", estimate(summary.solved)],
+        ["problems in reach", estimate(summary.in_reach)],
+        ["problems with a viable curriculum", estimate(summary.viable)],
+        ["rollouts cut off", Estimate(summary.cut_off_share)],
     ]
     note = f"In reach and viable both mean a rate above {summary.threshold:g}."
-    blocks = [
-        Table("overview", "Overview", ["measure", "value"], overview, note),
-        *_fit(probed, summary.fit),
-        *_sweeps(probed, summary),
-        _plan(probed),
-        _shading(probed),
+    found = [Table("overview", "Overview", ["measure", "value"], overview, note)]
+    parts = [
+        Part("What was found", [*found, Notes("Terms", _TERMS), *_fit(probed, summary.fit)]),
+        Part("What changes reach", list(_sweeps(probed, summary))),
+        Part("Problem by problem", [_shading(probed)], [_plan(probed)], "The plan"),
+        probe_part(folder),
     ]
     lead = (
-        f"{summary.count} problems, {summary.rollouts} rollouts per stage, within "
-        f"{summary.max_new_tokens:,} tokens and a radius of {summary.radius:g}."
+        "Can the model reach, by sampling alone, the state to which guidance would lead it, and "
+        f"does I_eff predict that? It was given {summary.count:,} problems, with "
+        f"{summary.rollouts:,} rollouts per stage, within {summary.max_new_tokens:,} tokens and a "
+        f"radius of {summary.radius:g}."
     )
+    findings = [
+        f"Without guidance, {summary.hit} of rollouts hit the endpoint, and {summary.in_reach} of "
+        "problems are in reach.",
+        _finding(summary.fit),
+    ]
+    cautions = [f"Training was augmented: {each}." for each in summary.origin.augmentations]
     title = f"Reach of {label} on {summary.origin.task}"
-    return Section(name, title, lead, blocks, [_finding(summary.fit)])
+    return Section(name, title, lead, parts, findings, cautions)
 
 
 def _finding(fit: Fit | None) -> str:
@@ -76,12 +94,11 @@ def _fit(probed: Sequence[ProbedProblem], fit: Fit | None) -> Iterator[Block]:
         figure = curves(series, x_label, "hit rate", log="x", dots=list(series)[:1])
         yield Chart("fit", "Hit rate against I_eff", figure, note)
     if fit:
-        table = [
-            [name, p.held_out_loss, "{:+.4f} to {:+.4f}".format(*p.over_i_eff)]
-            for name, p in fit.predictors.items()
+        table: list[list[Cell]] = [
+            [name, p.held_out_loss, *p.over_i_eff] for name, p in fit.predictors.items()
         ]
-        columns = ["predictor", "held-out log loss", "minus I_eff's, 95% interval"]
-        note = "Lower is better. Five folds, by problem."
+        columns = ["predictor", "held-out log loss", "minus I_eff's, low", "minus I_eff's, high"]
+        note = "Lower is better. Five folds, by problem. The bounds are of a 95% interval."
         yield Table("predictors", "Predictors of reach", columns, table, note)
 
 
@@ -110,19 +127,19 @@ def _sweeps(probed: Sequence[ProbedProblem], summary: ProbeSummary) -> Iterator[
     figure = curves({"hit": horizons}, "horizon, in steps", "hit rate")
     yield Chart("horizon", "Unguided hits by horizon", figure)
     ordered = sorted(summary.temperatures, key=lambda at: at.temperature)
-    table = [[at.temperature, at.i_eff, at.hit] for at in ordered]
+    table: list[list[Cell]] = [[at.temperature, at.i_eff, estimate(at.hit)] for at in ordered]
     yield Table("temperature", "Temperature", ["temperature", "mean I_eff", "hit rate"], table)
 
 
 def _plan(probed: Sequence[ProbedProblem]) -> Table:
-    def row(problem: ProbedProblem) -> list[object]:
+    def row(problem: ProbedProblem) -> list[Cell]:
         rare, plan = problem.rare, problem.plan
         return [
             problem.id,
             problem.steps,
             problem.surprisal.i_eff,
-            problem.stages[0].hit,
-            f"{rare.estimate:.2g} ({rare.low:.2g} to {rare.high:.2g})" if rare else None,
+            estimate(problem.stages[0].hit),
+            Estimate(rare.estimate, rare.low, rare.high, "plain") if rare else None,
             "yes" if plan.in_reach else "no",
             plan.guidance_steps,
             "yes" if plan.viable else "no",
@@ -136,8 +153,10 @@ def _plan(probed: Sequence[ProbedProblem]) -> Table:
     return Table("plan", "The plan", [*columns, "viable"], list(map(row, probed)), note)
 
 
-def _shading(probed: Sequence[ProbedProblem]) -> Cards:
+def _shading(probed: Sequence[ProbedProblem]) -> Shading:
     ranked = sorted(probed, key=lambda problem: problem.surprisal.i_eff)
     places = np.unique(np.linspace(0, len(probed) - 1, _SHADED_PROBLEMS).round().astype(int))
     note = f"{len(places)} of {len(probed)} problems, from low I_eff to high. Full red is 8 nats."
-    return Cards("Surprisal of the guidance", "surprisal", [ranked[p].dump() for p in places], note)
+    chosen = [ranked[place] for place in places]
+    texts = [Shaded(each.id, each.surprisal.i_eff, each.surprisal.tokens) for each in chosen]
+    return Shading("Surprisal of the guidance", texts, note)

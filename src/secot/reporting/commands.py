@@ -1,0 +1,82 @@
+"""The commands and the study file that repeat a result, from the settings that runs record."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from secot.data.settings import DataSettings
+from secot.evaluation.score import ScoreSettings
+from secot.evaluation.settings import EvalSettings
+from secot.reach.probe import ProbeSettings
+from secot.records.run import RunRecord, run_in
+from secot.reporting.results import Result
+from secot.settings import Settings
+from secot.training.grpo_settings import GrpoSettings
+from secot.training.sft_settings import SftSettings
+
+_SETTINGS: dict[str, type[Settings]] = {
+    "data": DataSettings,
+    "sft": SftSettings,
+    "grpo": GrpoSettings,
+    "eval": EvalSettings,
+    "score": ScoreSettings,
+    "probe": ProbeSettings,
+}
+_SECRET = re.compile(r"(?i)(hub|hf|auth|access)_token|^token$|api_key|password|secret")
+_LOGIN = re.compile(r"(?<=://)[^/@\s]+@|\?\S*")
+"""The parts of a URL that can hold a secret."""
+
+
+def _shareable(value: Any) -> Any:
+    """Without what is unset, and without keys and logins: a report is sent to other people."""
+    if isinstance(value, dict):
+        kept = ((k, v) for k, v in value.items() if v is not None and not _SECRET.search(k))
+        return {key: _shareable(each) for key, each in kept}
+    if isinstance(value, list):
+        return list(map(_shareable, value))
+    return _LOGIN.sub("", value) if isinstance(value, str) and "://" in value else value
+
+
+def command_line(command: str, settings: Mapping[str, Any]) -> str:
+    """With the settings that differ from their defaults."""
+    kind = _SETTINGS[command]
+    defaults = kind.model_construct().stored()
+    words = ["secot", command]
+    for key, value in _shareable(dict(settings)).items():
+        if key == "overwrite" or (key in defaults and value == _shareable(defaults[key])):
+            continue
+        is_list = isinstance(value, list) and key in kind.model_fields
+        values = value if is_list else [value]
+        words += [f"--{key}", *(v if isinstance(v, str) else json.dumps(v) for v in values)]
+    return shlex.join(words)
+
+
+def commands_behind(result: Result) -> Iterator[str]:
+    """The data, the last training and the evaluation, as far as they are on record."""
+    procedure = result.summary.procedure
+    if training := procedure.training:
+        if folder := training.settings.get("dataset_name"):
+            data = run_in(Path(folder))
+            if data and data.command == "data":
+                yield command_line("data", data.settings)
+            else:
+                yield f"# The command that made {folder!r} is unknown."
+        yield command_line(training.command, training.settings)
+    elif procedure.checkpoint:
+        yield "# The command that trained the model is unknown."
+    run = RunRecord.read(result.folder)
+    yield command_line(run.command, run.settings)
+
+
+def study_file(folder: Path) -> str | None:
+    """The design of the study that an evaluation or a probe is a step of."""
+    step = folder.resolve()
+    study = run_in(step.parent.parent)
+    if not study or f"{step.parent.name}/{step.name}" not in (path for _, path in study.results):
+        return None
+    return yaml.safe_dump(_shareable(study.settings), sort_keys=False, default_flow_style=None)

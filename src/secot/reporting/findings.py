@@ -1,0 +1,149 @@
+"""The sentences that open a comparison: the question, the answer, and what qualifies it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from secot.evaluation.summary import ceiling_text
+from secot.reporting.checks import augmentations, learning
+from secot.reporting.comparison import Comparison, counted, listed
+from secot.reporting.results import Method
+
+_ALL_RIVALS = 5
+
+
+def question(comparison: Comparison) -> str:
+    """It opens with the first paragraph of the task's docstring, if the task has one."""
+    about = (type(comparison.task).__doc__ or "") if comparison.task else ""
+    splits = Counter(sample.split for sample in comparison.methods[0].samples)
+    sources = [f"{count:,} from “{split}”" for split, count in splits.items()]
+    who = "Each method" if len(comparison.methods) > 1 else "The method"
+    tested = f"{who} answered {counted(splits.total(), 'problem')}: {listed(sources)}."
+    ranges = listed(
+        [
+            f"{axis} {low:g}" + (f" to {high:g}" if high != low else "")
+            for axis, (low, high) in comparison.ranges.items()
+        ]
+    )
+    sentences = [about.strip().split("\n\n")[0], tested]
+    if ranges and comparison.any_trained:
+        sentences.insert(1, f"The training range was {ranges}.")
+        if comparison.main == "outside":
+            sentences.insert(1, "Can a model solve sizes that it was not trained on?")
+    elif ranges and comparison.main == "outside":
+        sentences.append(f"No training is on record, so “range” is the task's default: {ranges}.")
+    return " ".join(" ".join(sentences).split())
+
+
+def _place(comparison: Comparison) -> str:
+    if comparison.main == "outside":
+        return f"Outside the {'' if comparison.any_trained else 'default '}training range"
+    return (
+        "On these problems"
+        if comparison.main == "mix"
+        else f"On {comparison.subsets[comparison.main]}"
+    )
+
+
+def _verdict(comparison: Comparison, method: Method, other: Method) -> str | None:
+    """A tie between models that have not learned their range says nothing about their methods."""
+    if (difference := method.minus(other, comparison.main)) is None:
+        return None
+    if difference.low > 0:
+        return "more than"
+    if difference.high < 0:
+        return "fewer than"
+    unready = ("no", "partly") if comparison.main == "outside" else ("no",)
+    if any(learning(each).answer in unready for each in (method, other)):
+        return None
+    return "not clearly different from"
+
+
+def _solves(comparison: Comparison, method: Method, others: Sequence[Method]) -> str:
+    verdicts = defaultdict(list)
+    for other in others:
+        if verdict := _verdict(comparison, method, other):
+            verdicts[verdict].append(f"{other.label} ({other.success(comparison.main).rate:.1%})")
+    clauses = ", and ".join(f"{words} {listed(names)}" for words, names in verdicts.items())
+    solves = f"{method.label} solves {method.success(comparison.main)}"
+    return f"{solves}: {clauses}." if clauses else f"{solves}."
+
+
+def findings(comparison: Comparison) -> Iterator[str]:
+    """The best method against the others, then each other kind of search against the baselines."""
+    best, *others = [method for method in comparison.methods if method.places[comparison.main]]
+    short = [method for method in comparison.methods if learning(method).falls_short]
+    if len(short) == len(comparison.methods):
+        subject = "The model has not" if len(short) == 1 else "No model has"
+        inside = listed([f"{m.label} solves {_inside(m)}" for m in short])
+        yield f"{subject} learned its training range, where {inside}."
+    leaders = {method.trace: method for method in reversed(others)}
+    rivals = others
+    if len(others) > _ALL_RIVALS:
+        rivals = [m for m in others if m is others[0] or leaders[m.trace] is m]
+    yield f"{_place(comparison)}, {_solves(comparison, best, rivals)}"
+    baselines = [leaders[trace] for trace in ("cot", "direct") if trace in leaders]
+    for trace in ("se-cot-tree", "se-cot"):
+        method = leaders.get(trace)
+        if (
+            method
+            and trace != best.trace
+            and any(_verdict(comparison, method, b) for b in baselines)
+        ):
+            yield _solves(comparison, method, baselines)
+
+
+def _inside(method: Method) -> str:
+    rate = learning(method).rate
+    return f"{rate.rate:.1%}" if rate else ""
+
+
+def cautions(comparison: Comparison) -> Iterator[str]:
+    methods = comparison.methods
+
+    def who(some: Sequence[Method]) -> str:
+        return "every method" if len(some) == len(methods) > 1 else listed([m.label for m in some])
+
+    if short := [method for method in methods if learning(method).falls_short]:
+        rates = listed([_inside(method) for method in short])
+        if len(short) == len(methods):
+            yield "So these scores show too little training, and not what a method can do."
+        else:
+            yield (
+                f"{who(short)} {'has' if len(short) == 1 else 'have'} not learned the training "
+                f"range, solving {rates} of it. A gap may come from too little training, and not "
+                "from the method."
+            )
+    found = {m.label: augmentations(m, comparison.tasks[m.label]) or [] for m in methods}
+    if augmented := [method for method in methods if found[method.label]]:
+        sentences = list(dict.fromkeys(each for some in found.values() for each in some))
+        yield (
+            f"The training of {who(augmented)} was augmented, and the scores may depend on it: "
+            f"{'; '.join(sentences)}."
+        )
+    if any(method.trace == "se-cot-tree" for method in methods):
+        yield "In tree mode a program keeps the search's queue, so it is not the paper's SE-CoT."
+    for method in methods:
+        if method.cannot_fit:
+            yield (
+                f"{method.label} has no room for the solver's trace on {method.cannot_fit:,} of "
+                f"{len(method.samples):,} problems ({ceiling_text(method.ceiling('all'))}), "
+                "because of its budget or its model's context."
+            )
+    if seen := [method for method in methods if seen_in_training(method)]:
+        most = max(seen_in_training(method) or 0 for method in seen)
+        yield (
+            f"{'Up to ' if len(seen) > 1 else ''}{most:,} of the {len(methods[0].samples):,} "
+            f"problems were in the training data of {who(seen)}."
+        )
+    if single := [method for method in methods if len(method.results) == 1]:
+        yield (
+            f"The results of {who(single)} rest on one seed. Intervals and verdicts hold for that "
+            "run, and another seed may differ."
+        )
+
+
+def seen_in_training(method: Method) -> int | None:
+    """The most of any seed."""
+    counts = [result.summary.seen_in_training for result in method.results]
+    most = max(count or 0 for count in counts)
+    return None if None in counts and not most else most
