@@ -1,7 +1,12 @@
 # The SES paper's Table 5 and Figure 10. It files "without backtrack" under "without search" but
 # defines it as the search alone, and we follow the definition.
 title: Which parts of SE-CoT matter?
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 seeds: [0, 1, 2, 3, 4]
 sft: {config: configs/sft/llama-3-8b.yaml}
 methods:

@@ -1,6 +1,11 @@
 # The SES paper's Figure 3a: test success during one epoch of 3,125 steps.
 title: How fast is search learned?
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 sft: {config: configs/sft/llama-3-8b.yaml, candidates: 25, keep_candidates: true}
 eval: {sizes: {test: 1000}}
 methods:

@@ -1,7 +1,12 @@
 # The SES paper's Figure 4b. We take Llama 3.1, since four worked searches outgrow the 8,192 tokens
 # of Llama 3. The paper's closed models can be graded with `secot score`.
 title: Can SE-CoT be prompted?
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 models: {llama: {path: meta-llama/Llama-3.1-70B-Instruct}}
 eval:
   sizes: {test: 500}

@@ -4,6 +4,10 @@ seeds: [0, 1, 2]
 tasks:
   gridworld:
     task_options: {prompt: compact, extent: 5, train_size: 5, test_size: 5}
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 data: {trace: direct, count: 4000}
 sft:
   config: configs/sft/tiny.yaml

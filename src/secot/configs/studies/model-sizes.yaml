@@ -1,6 +1,11 @@
 # The SES paper's Figure 4a. Every size is trained with the 7B recipe.
 title: Does SE-CoT need a large model?
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 models:
   0.5B: {path: Qwen/Qwen2.5-0.5B}
   1.5B: {path: Qwen/Qwen2.5-1.5B}

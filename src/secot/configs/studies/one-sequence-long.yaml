@@ -10,6 +10,10 @@ tasks:
       decoy_starts: 20
       decoy_expansions: 100
       decoys_from: 8000
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 data: {count: 64000}
 sft:
   config: configs/sft/tiny.yaml

@@ -3,6 +3,10 @@ title: What helps SE-CoT as one sequence?
 tasks:
   gridworld:
     task_options: {prompt: compact, train_size: 6, test_size: 9, extent: 9, mazes: 0.5}
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 data: {count: 12000, marked: true}
 sft:
   config: configs/sft/tiny.yaml

@@ -4,6 +4,10 @@ title: Does guidance help where no rollout succeeds?
 tasks:
   gridworld:
     task_options: {prompt: compact, extent: 6, train_size: 6, test_size: 6}
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 data: {trace: cot, count: 8000, task_options: {train_size: 4}}
 sft:
   config: configs/sft/tiny.yaml

@@ -1,7 +1,12 @@
 # A pretrained model, with its own tokenizer and the paper's prose prompt, learns tree mode on a CPU.
 # Small grids teach it to look a cell up. Then decoys teach it that a far cell is no different.
 title: A pretrained model, trained to 10x10
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 models: {smollm2: {path: HuggingFaceTB/SmolLM2-135M}}
 data: {trace: se-cot-tree}
 sft:

@@ -9,7 +9,8 @@ tasks:
       20x20: {sizes: {20x20: 30}}
       30x30: {sizes: {30x30: 20}, task_options: {test_size: 30}}
       40x40: {sizes: {40x40: 15}, task_options: {test_size: 40}}
-      beyond the range: {sizes: {20x20: 30}, task_options: {extent: 50}, max_new_tokens: 10000}
+      anywhere: {sizes: {20x20: 30}, task_options: {family: anywhere}}
+      loops: {sizes: {20x20: 30}, task_options: {family: loops}}
   wide gridworld:
     task: gridworld
     task_options: {prompt: compact, extent: 60, decoys: 400, decoy_lines: 20, decoys_from: 4500}
@@ -18,6 +19,8 @@ tasks:
     tests:
       40x40: {sizes: {40x40: 15}, task_options: {test_size: 40}}
       60x60: {sizes: {60x60: 10}, task_options: {test_size: 60}}
+      anywhere: {sizes: {40x40: 15}, task_options: {test_size: 40, family: anywhere}}
+      loops: {sizes: {40x40: 15}, task_options: {test_size: 40, family: loops}}
   prontoqa:
     data: {count: 36000}
     sft:

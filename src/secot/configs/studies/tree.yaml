@@ -6,6 +6,8 @@ tasks:
     task_options: {prompt: compact, decoys: 250, decoy_lines: 10, decoys_from: 4500}
     tests:
       mix: {sizes: {test: 600, 20x20: 150}}
+      anywhere: {sizes: {test: 300}, task_options: {family: anywhere}}
+      loops: {sizes: {test: 300}, task_options: {family: loops}}
       scatter: {sizes: {test: 100}, task_options: {family: scatter}}
 data: {trace: se-cot-tree, count: 15000}
 sft: {config: configs/sft/tiny.yaml, max_steps: 2500, curriculum: 0.3, candidates: 1}
