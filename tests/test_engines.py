@@ -100,6 +100,14 @@ def test_the_contract(options, model, data):
         assert Counter(sampled)[replies[0][:1]] / 300 == pytest.approx(chance, abs=0.08)
         assert len(set(sampled)) > 10
 
+        warm = [Request(p, (), 60, codec.stop_ids, 0.7, 1) for p in prompts]
+        expected = engine.generate(warm)
+        wrong = [(*reply[:9], 5, *reply[10:]) for reply in replies]
+        for drafts in (replies, wrong, [tuple(random.choices(range(300), k=60))] * len(warm)):
+            drafted = [r._replace(draft=draft) for r, draft in zip(warm, drafts, strict=True)]
+            assert engine.generate(drafted) == expected
+        assert (engine.drafted().accepted > 0) == engine.packs == (engine.name == "transformers")
+
         with pytest.raises(UserError, match="context holds 1,024"):
             engine.generate([Request((5,) * 1024, (), 1, ())])
 
@@ -119,6 +127,7 @@ def test_an_evaluation_is_the_same_through_every_engine(options, model, data, tm
     assert through == plain
     summary = document(outs[1] / "summary.json")
     assert summary["correct"] >= 8 == summary["seen_in_training"]
+    assert summary["decoding"]["draft"]["accepted"] > 300
     assert summary["decoding"]["repetition_penalty"] == 1
 
 

@@ -2,17 +2,14 @@ import re
 import shutil
 from collections import Counter
 from contextlib import suppress
-from random import Random
 
 import pytest
 import torch
 from support import SMALL, WORLD, document, gsm8k_source, refused, rows, run, save
 
 from secot.decoding.driver import drive
-from secot.decoding.greedy import Answer, DraftRecord, check_draft, finish
-from secot.engines.base import Request
+from secot.decoding.greedy import Answer
 from secot.engines.opening import open_engine
-from secot.engines.settings import EngineSettings
 from secot.engines.transformers_engine import TransformersEngine
 from secot.errors import Interrupted
 from secot.evaluation.room import Limits, room_for
@@ -38,27 +35,6 @@ def test_the_model_alone_is_enough_to_use_a_checkpoint_rightly(trained, data, tm
     gold = [row["completion"][0]["content"] for row in rows(data(trace) / "train.jsonl")]
     assert [row["completion"] for row in samples] == gold
     assert (summary["correct"], summary["method"], summary["seen_in_training"]) == (8, trace, 8)
-
-
-def test_a_right_a_corrupted_and_a_random_draft_give_the_models_own_text(trained, data):
-    model, random = str(trained("se-cot")), Random(0)
-    codec = Codec.load(model)
-    with open_engine(model, EngineSettings()) as engine:
-        for row in (
-            rows(data("se-cot") / "train.jsonl")[:2] + rows(data("se-cot") / "test.jsonl")[:2]
-        ):
-            request = Request(codec.prompt_ids(row["prompt"]), (), 200, codec.stop_ids)
-            right = codec.completion_ids(row["completion"][0]["content"])
-            drafts = [
-                right,
-                (*right[:9], 5, *right[10:]),
-                tuple(random.choices(range(300), k=80)),
-                right[:5],
-                right * 2,
-            ]
-            begun = drive(engine, [check_draft(request, d, DraftRecord()) for d in drafts])
-            found = drive(engine, [finish(request, ids) for ids, _ in begun])
-            assert [ids for ids, _ in found] == engine.generate([request]) * len(drafts)
 
 
 def test_a_short_budget_cuts_answers_off(trained, data, tmp_path):
@@ -108,7 +84,7 @@ def test_search_at_test_time_never_asks_the_rules(
         problems = [evaluator._pose(item) for item in setup.items]
         patch.delattr(GridSpace, "moves")
         patch.setattr(setup.task, "check", None)
-        found = drive(engine, [evaluator._decode(0, posed) for posed in problems])
+        found = drive(engine, [evaluator._decode(posed) for posed in problems])
     for item, ([answer], cost) in zip(setup.items, found, strict=True):
         assert setup.task.check(item.problem, setup.task.find_answer(answer.text)).failure is None
         assert cost.calls > 2

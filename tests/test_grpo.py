@@ -60,6 +60,17 @@ def test_a_gold_trace_earns_the_reward_from_the_prompt_that_sft_used(options, da
     assert trainer._tokenize_prompts(["2 0"])[0] == [list(trainer.codec.prompt_ids(row["prompt"]))]
 
 
+def test_drafts_leave_the_rollouts_as_they_are(options, tmp_path):
+    trainer = built(options, tmp_path, temperature=0.7, bf16=False)
+    prompts, _ = trainer._tokenize_prompts([f"{n} 0" for n in range(4) for _ in range(4)])
+    passes = []
+    trainer.model.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
+    drafted, fewer = trainer._from_transformers(prompts), len(passes)
+    trainer._drafts = {}
+    assert trainer._from_transformers(prompts) == drafted
+    assert fewer < len(passes) - fewer
+
+
 @pytest.mark.parametrize(("temperature", "fused"), [(0.7, False), (1.3, False), (0.7, True)])
 def test_log_probabilities_and_gradients_are_the_stock_trainers(
     options, wide, tmp_path, monkeypatch, temperature, fused

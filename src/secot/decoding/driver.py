@@ -1,6 +1,6 @@
 """The driver: all searches advance together, and each round is one batch for the engine."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +11,8 @@ T = TypeVar("T")
 Job = Request | Query | Choice
 Search = Generator[Sequence[Job], list[Any], T]
 """It yields jobs, and is sent the answer to each: ids, `Scores` or log-probabilities."""
+Ready = Callable[[Sequence[Job]], list[Any] | None]
+"""The answers to some jobs, if all of them are known without asking the model."""
 
 
 @dataclass
@@ -23,9 +25,12 @@ class Cost:
     """The search's share of each batch's wall time, by tokens produced or scored."""
 
 
-def drive(engine: Engine, searches: Sequence[Search[T]]) -> list[tuple[T, Cost]]:
+def drive(
+    engine: Engine, searches: Sequence[Search[T]], ready: Ready = lambda _: None
+) -> list[tuple[T, Cost]]:
+    """A search whose answers are `ready` goes on at once, and waits for no round."""
     per_token = Cost()
-    everything = together([_metered(search, per_token) for search in searches])
+    everything = together([_metered(search, per_token, ready) for search in searches])
     answers: Any = None
     while True:
         try:
@@ -47,7 +52,7 @@ def _work(jobs: Sequence[Job], answers: Sequence[Any]) -> int:
     return sum(len(answer if isinstance(job, Request) else job[1]) for job, answer in pairs)
 
 
-def _metered(search: Search[T], per_token: Cost) -> Search[tuple[T, Cost]]:
+def _metered(search: Search[T], per_token: Cost, ready: Ready) -> Search[tuple[T, Cost]]:
     cost = Cost()
     answers: Any = None
     while True:
@@ -55,9 +60,10 @@ def _metered(search: Search[T], per_token: Cost) -> Search[tuple[T, Cost]]:
             jobs = search.send(answers)
         except StopIteration as stop:
             return stop.value, cost
-        answers = yield jobs
+        if (answers := ready(jobs)) is None:
+            answers = yield jobs
+            cost.seconds += per_token.seconds * _work(jobs, answers)
         cost.calls += len(jobs)
-        cost.seconds += per_token.seconds * _work(jobs, answers)
         for job, answer in zip(jobs, answers, strict=True):
             cost.prompt_tokens += len(job.prompt) + (0 if isinstance(job, Choice) else len(job[1]))
             cost.completion_tokens += len(answer) if isinstance(job, Request) else 0

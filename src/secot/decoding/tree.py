@@ -17,6 +17,13 @@ from secot.traces.parser import parse_trace, state_after
 from secot.traces.writer import answer_block, block_header
 
 
+def block_request(codec: Codec, prompt: Ids, state: str | None, max_tokens: int) -> Request:
+    """For the block that expands a state. With no state, it is the block that names the root."""
+    header = codec.chat.reply(THINK) if state is None else block_header(state)
+    stop = (*codec.encode_short(STEP_END), *codec.stop_ids)
+    return Request(prompt, codec.encode_short(header), max_tokens, stop)
+
+
 def decode_tree(
     codec: Codec,
     prompt: Ids,
@@ -25,8 +32,8 @@ def decode_tree(
     max_tokens: int,
     block_tokens: int,
 ) -> Search[Answer]:
-    stop = (*codec.encode_short(STEP_END), *codec.stop_ids)
-    [ids] = yield [Request(prompt, codec.encode_short(THINK), min(block_tokens, max_tokens), stop)]
+    first = block_request(codec, prompt, None, min(block_tokens, max_tokens))
+    [ids], stop = (yield [first]), first.stop
     root = codec.decode(ids).removesuffix(STEP_END)
     blocks, spent = [root + STEP_END], len(ids)
     block_cut_off = not ids or ids[-1] not in stop
@@ -36,12 +43,11 @@ def decode_tree(
         room = min(block_tokens, max_tokens - spent)
         affordable = (max_tokens - spent) // room
         states, frontier = frontier[:affordable], frontier[affordable:]
-        headers = [block_header(state) for state in states]
-        bodies = yield [Request(prompt, codec.encode_short(h), room, stop) for h in headers]
-        for state, header, ids in zip(states, headers, bodies, strict=True):
+        bodies = yield [block_request(codec, prompt, state, room) for state in states]
+        for state, ids in zip(states, bodies, strict=True):
             spent += max(len(ids), 1)
             block_cut_off |= not ids or ids[-1] not in stop
-            blocks.append(header + codec.decode(ids).removesuffix(STEP_END) + STEP_END)
+            blocks.append(block_header(state) + codec.decode(ids).removesuffix(STEP_END) + STEP_END)
             for step in parse_trace("\n" + blocks[-1], tree_mode=True):
                 for line in step.lines:
                     following = state_after(line, state, style)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from secot.engines.base import Choice, Engine, Query, Request, Scores
+from secot.engines.base import Choice, DraftRecord, Engine, Query, Request, Scores
 from secot.engines.batches import batches
 from secot.files import Journal, Row, stable_hash
 from secot.stopping import stop_if_requested, stop_requested
@@ -23,6 +23,7 @@ _TOKENS_AT_ONCE = 2_500_000
 class RememberingEngine(Engine):
     def __init__(self, engine: Engine, path: Path, save_seconds: float) -> None:
         self.engine, self.name, self.context = engine, engine.name, engine.context
+        self.packs = engine.packs
         self.journal, self.save_seconds = Journal(path), save_seconds
         self.saved = {row["key"]: row for row in self.journal.rows}
         self.unsaved: list[tuple[Any, Any, float]] = []
@@ -35,10 +36,13 @@ class RememberingEngine(Engine):
         """A saved answer takes the time that it once took."""
         return self.engine.clock() + self.replayed_seconds
 
+    def drafted(self) -> DraftRecord:
+        return self.engine.drafted()
+
     def _answers(self, jobs: Sequence[Job], ask: Callable[[Sequence[Job]], Any]) -> list[Any]:
         answers: dict[Job, Any] = {}
         for job in dict.fromkeys(jobs) if self.saved else ():
-            if row := self.saved.get(stable_hash(job)):
+            if row := self.saved.get(_key(job)):
                 answers[job] = row["answer"]
                 self.replayed_seconds += row.get("seconds", 0)
         unanswered = [job for job in dict.fromkeys(jobs) if job not in answers]
@@ -56,7 +60,7 @@ class RememberingEngine(Engine):
 
     def _save(self) -> None:
         rows: list[Row] = [
-            {"key": stable_hash(job), "answer": answer, "seconds": seconds}
+            {"key": _key(job), "answer": answer, "seconds": seconds}
             for job, answer, seconds in self.unsaved
         ]
         self.journal.rows.clear()
@@ -76,6 +80,11 @@ class RememberingEngine(Engine):
 
     def choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
         return self._answers(choices, self.engine.choose)
+
+
+def _key(job: Request | Query | Choice) -> int:
+    """A request's last field, its draft, has no bearing on the answer."""
+    return stable_hash(job[:-1] if isinstance(job, Request) else job)
 
 
 def _tokens_in(job: Request | Query | Choice) -> int:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import asdict
 from typing import Any
 
 from secot.engines.base import Choice, Query, Request
@@ -23,9 +24,12 @@ def _serve(model: str, settings: str) -> None:
     send("started")
     try:
         with open_engine(model, EngineSettings.model_validate_json(settings)) as engine:
-            send([engine.name, engine.context])
+            send([engine.name, engine.context, engine.packs])
             for line in sys.stdin:
                 verb, rows = json.loads(line)
+                if verb == "drafted":
+                    send(asdict(engine.drafted()))
+                    continue
                 kind = _JOBS[verb]
                 jobs = [kind(*(tuple(v) if isinstance(v, list) else v for v in r)) for r in rows]
                 send(getattr(engine, verb)(jobs))

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from secot.engines.base import Choice, Engine, Query, Request, Scores
+from secot.engines.base import Choice, DraftRecord, Engine, Query, Request, Scores
 from secot.engines.settings import EngineSettings
 from secot.errors import UserError
 from secot.models.devices import has_gpu
@@ -39,7 +39,8 @@ class ShardedEngine(Engine):
         ]
         try:
             self._roll_call(settings.shard_start_seconds)
-            self.name, self.context = [self._receive(n) for n in range(settings.shards)].pop()
+            greetings = [self._receive(shard) for shard in range(settings.shards)]
+            self.name, self.context, self.packs = greetings[0]
         except UserError:
             self.close()
             raise
@@ -82,23 +83,34 @@ class ShardedEngine(Engine):
                 return message["secot"]
         raise UserError(f"shard {shard} ended with status {self.workers[shard].wait()}; see above")
 
+    def _send(self, shard: int, verb: str, jobs: Sequence[Request | Query | Choice]) -> None:
+        with suppress(BrokenPipeError):  # Reading from the shard reports its end.
+            print(json.dumps([verb, jobs]), file=self.workers[shard].stdin, flush=True)
+
     def _spread(self, verb: str, jobs: Sequence[Request | Query | Choice]) -> list[Any]:
         homes = [hash(job.prompt) % len(self.workers) for job in jobs]
-        for shard, worker in enumerate(self.workers):
+        for shard in range(len(self.workers)):
             share = [job for job, home in zip(jobs, homes, strict=True) if home == shard]
-            with suppress(BrokenPipeError):  # Reading from the shard reports its end.
-                print(json.dumps([verb, share]), file=worker.stdin, flush=True)
+            self._send(shard, verb, share)
         answers = [iter(self._receive(shard)) for shard in range(len(self.workers))]
         return [next(answers[home]) for home in homes]
 
     def _generate(self, requests: Sequence[Request]) -> list[Sequence[int]]:
-        return self._spread("generate", requests)
+        sent = requests if self.packs else [request._replace(draft=()) for request in requests]
+        return self._spread("generate", sent)
 
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         return [Scores(*scores) for scores in self._spread("score", queries)]
 
     def _choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
         return self._spread("choose", choices)
+
+    def drafted(self) -> DraftRecord:
+        total = DraftRecord()
+        for shard in range(len(self.workers)):
+            self._send(shard, "drafted", [])
+            total += DraftRecord(**self._receive(shard))
+        return total
 
     def close(self) -> None:
         for worker in self.workers:

@@ -5,6 +5,7 @@ Each request draws from its own seed, so a sample does not depend on the batch t
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from secot.engines.base import Request
+from secot.models.codec import Ids
 
 _LOGITS_AT_ONCE = 2**22
 
@@ -34,8 +36,25 @@ class Reply:
     def _draws(self) -> Any:
         return np.random.default_rng(self.request.seed).random(self.request.max_tokens)
 
-    def next_draw(self) -> float:
-        return self._draws[len(self.tokens)]
+    @property
+    def tokens_left(self) -> int:
+        return self.request.max_tokens - len(self.tokens)
+
+    def next_draws(self, count: int) -> Any:
+        """Each place in the reply has its own draw, however it is reached."""
+        return self._draws[len(self.tokens) : len(self.tokens) + count]
+
+    def follow(self, chosen: Sequence[int], proposal: Ids) -> Ids:
+        """Take the chosen tokens up to and with the first that departs from the proposal.
+
+        Each was chosen after the proposed ones before it. Returns those that were taken.
+        """
+        before = len(self.tokens)
+        for token, proposed in zip_longest(chosen, proposal):
+            self.append(token)
+            if self.finished or token != proposed:
+                break
+        return tuple(self.tokens[before:])
 
     def append(self, token: int) -> None:
         self.tokens.append(token)
@@ -46,23 +65,34 @@ class Reply:
 
 def next_tokens(logits: Tensor, replies: Sequence[Reply | None]) -> Tensor:
     """Choose a token for each row of [rows, vocabulary], and add it to the row's reply, if any."""
-    chosen = logits.argmax(-1)
-    sampled = {row: r for row, r in enumerate(replies) if r and r.request.temperature}
-    if sampled:
-        rows = list(sampled)
-        picks = [(reply.request.temperature, reply.next_draw()) for reply in sampled.values()]
-        chosen[rows] = _sample(logits[rows], logits.new_tensor(picks, dtype=torch.float64))
+    temperatures, draws = np.zeros(len(replies)), np.zeros((len(replies), 1))
+    for row, reply in enumerate(replies):
+        if reply and reply.request.temperature:
+            temperatures[row], draws[row] = reply.request.temperature, reply.next_draws(1)
+    chosen = choose_tokens(logits, temperatures, draws)[:, 0]
     for reply, token in zip(replies, chosen.tolist(), strict=True):
         if reply:
             reply.append(token)
     return chosen
 
 
-def _sample(logits: Tensor, picks: Tensor) -> Tensor:
-    """Invert each row's distribution. `picks` holds its temperature and a uniform draw."""
-    cumulative = (logits.float() / picks[:, :1].float()).softmax(-1).cumsum(-1, dtype=torch.float64)
-    found = torch.searchsorted(cumulative, picks[:, 1:] * cumulative[:, -1:], right=True)
-    return found[:, 0].clamp(max=logits.shape[1] - 1)
+def choose_tokens(logits: Tensor, temperatures: Any, draws: Any) -> Tensor:
+    """A token for each uniform draw of [places, draws]. At temperature 0, it is the likeliest."""
+    sampled = np.flatnonzero(temperatures)
+    if len(sampled) == len(temperatures):
+        return _sample(logits, temperatures, draws)
+    chosen = logits.max(-1, keepdim=True).indices.repeat(1, draws.shape[1])
+    if len(sampled):
+        chosen[sampled] = _sample(logits[sampled], temperatures[sampled], draws[sampled])
+    return chosen
+
+
+def _sample(logits: Tensor, temperatures: Any, draws: Any) -> Tensor:
+    """Invert each place's distribution."""
+    divisors = logits.new_tensor(temperatures[:, None], dtype=torch.float32)
+    cumulative = (logits.float() / divisors).softmax(-1).cumsum(-1, dtype=torch.float64)
+    targets = cumulative.new_tensor(draws) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, targets, right=True).clamp(max=logits.shape[1] - 1)
 
 
 def places_at_once(vocabulary: int) -> int:

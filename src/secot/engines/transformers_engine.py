@@ -5,11 +5,12 @@ A model that takes packed rows goes through `packed_inference.py`, and every oth
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 
-from secot.engines.base import Engine, Query, Request, Scores
+from secot.engines.base import DraftRecord, Engine, Query, Request, Scores
 from secot.engines.packed_inference import PackedInference
 from secot.engines.settings import EngineSettings
 from secot.engines.stock_inference import StockInference
@@ -31,7 +32,8 @@ class TransformersEngine(Engine):
             on_gpu = model.device.type == "cuda"
             cache_bytes = torch.cuda.mem_get_info()[0] // 5 if on_gpu else _CPU_CACHE_BYTES
         slots = cache_bytes // (cache_entries(model.config) * model.dtype.itemsize)
-        self._inference = (PackedInference if is_packed(model) else StockInference)(model, slots)
+        self.packs = is_packed(model)
+        self._inference = (PackedInference if self.packs else StockInference)(model, slots)
 
     @classmethod
     def load(cls, model: str, settings: EngineSettings) -> Self:
@@ -39,6 +41,11 @@ class TransformersEngine(Engine):
         dtype = "float32" if settings.dtype == "auto" and not on_gpu else settings.dtype
         loaded = load_model(model, dtype, settings.trust_remote_code)
         return cls(loaded.to("cuda" if on_gpu else "cpu").eval())
+
+    def drafted(self) -> DraftRecord:
+        if isinstance(self._inference, PackedInference):
+            return replace(self._inference.record)
+        return super().drafted()
 
     @torch.no_grad()
     def _generate(self, requests: Sequence[Request]) -> list[list[int]]:

@@ -5,24 +5,24 @@ from dataclasses import asdict
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from secot.decoding.drafts import HeadStart
+from secot.decoding.driver import Cost as Spent
 from secot.decoding.driver import Search, drive
-from secot.decoding.greedy import Answer, DraftRecord, answer_of, check_draft, finish, sample
+from secot.decoding.greedy import Answer, sample
 from secot.decoding.stepper import Stepper
 from secot.decoding.thoughts import tree_of_thoughts
 from secot.decoding.tree import decode_tree
-from secot.engines.base import Engine, Request
+from secot.engines.base import DraftRecord, Engine, Request
 from secot.errors import UserError
 from secot.evaluation.judge import Judge
 from secot.evaluation.room import Room, room_for
 from secot.evaluation.samples import Item
 from secot.evaluation.settings import EvalSettings
 from secot.evaluation.setup import Setup
+from secot.evaluation.tree_drafts import tree_drafts
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
 from secot.records.evaluation import CUT_OFF, Attempt, Conditions, Cost, Sample
-
-_TRIAL_PROBLEMS = 8
-"""The first problems of a batch show whether drafts pay."""
 
 
 class _Posed(NamedTuple):
@@ -44,7 +44,12 @@ class Evaluator:
     def rows(self, engine: Engine, items: Sequence[Item]) -> list[Row]:
         """The samples, as the journal stores them."""
         problems = [self._pose(item) for item in items]
-        results = drive(engine, [self._decode(n, posed) for n, posed in enumerate(problems)])
+        before = engine.drafted()
+        if self._checks_in_advance(engine):
+            results = self._with_head_start(engine, problems)
+        else:
+            results = drive(engine, [self._decode(posed, self._drafting) for posed in problems])
+        self.drafts += engine.drafted() - before
         return [
             self._grade(posed, answers, Cost(**asdict(cost))).dump()
             for posed, (answers, cost) in zip(problems, results, strict=True)
@@ -77,19 +82,20 @@ class Evaluator:
 
     # Decoding
 
-    def _decode(self, place: int, posed: _Posed) -> Search[list[Answer]]:
+    def _decode(self, posed: _Posed, drafting: bool = False) -> Search[list[Answer]]:
         settings = self.settings
         seed = stable_hash(settings.seed, posed.item.id, posed.prompt)
         if self.trace_format.tree_mode:
             return [(yield from self._in_tree_mode(posed))]
         if settings.method == "tot":
             return [(yield from self._by_tree_of_thoughts(posed, seed))]
-        temperature = settings.sampling_temperature
-        request = Request(posed.prompt, (), posed.room.budget, self.codec.stop_ids, temperature)
-        if self._drafting:
-            return [(yield from self._with_draft(posed, request, place < _TRIAL_PROBLEMS))]
+        request = self._request(posed, posed.room.gold if drafting else ())
         seeds = (stable_hash(seed, n) for n in range(settings.answers_each))
         return (yield from sample(self.codec, [request._replace(seed=seed) for seed in seeds]))
+
+    def _request(self, posed: _Posed, draft: Ids) -> Request:
+        budget, temperature = posed.room.budget, self.settings.sampling_temperature
+        return Request(posed.prompt, (), budget, self.codec.stop_ids, temperature, draft=draft)
 
     def _in_tree_mode(self, posed: _Posed) -> Search[Answer]:
         spell = partial(self.task.read_answer, direction=self.trace_format.search_direction)
@@ -107,41 +113,38 @@ class Evaluator:
         temperature, step_tokens = self.settings.sampling_temperature, self.settings.tot.step_tokens
         return Stepper(self.codec, self.task, self.trace_format, temperature, step_tokens)
 
+    # Drafts
+
     @property
     def _drafting(self) -> bool:
         """Only a model that has learned the solver's traces can be expected to write one."""
         origin = self.setup.origin
-        greedy = self.settings.method == "single" and not self.settings.sampling_temperature
-        knows_traces = origin.format is not None and not origin.proposed
-        return self.settings.draft and greedy and knows_traces and self.drafts.pays
+        return self.settings.draft and origin.format is not None and not origin.proposed
 
-    def _with_draft(self, posed: _Posed, request: Request, is_trial: bool) -> Search[Answer]:
-        """Three rounds: the trial's drafts, the others' if those paid, and then all decoding."""
-        draft = posed.room.gold[: self.limits.context - len(posed.prompt) - 1]
-        begun: Ids = ()
-        if is_trial:
-            begun = yield from check_draft(request, draft, self.drafts)
-            yield from _sit_out_a_round()
-        else:
-            yield from _sit_out_a_round()
-            if self.drafts.pays:
-                begun = yield from check_draft(request, draft, self.drafts)
-            else:
-                yield from _sit_out_a_round()
-        return answer_of(self.codec, (yield from finish(request, begun)))
+    def _checks_in_advance(self, engine: Engine) -> bool:
+        """An engine that packs follows the draft of a whole reply by itself, as it decodes."""
+        greedy = self.settings.method == "single" and not self.settings.sampling_temperature
+        return self._drafting and greedy and (self.trace_format.tree_mode or not engine.packs)
+
+    def _with_head_start(
+        self, engine: Engine, problems: Sequence[_Posed]
+    ) -> list[tuple[list[Answer], Spent]]:
+        head_start = HeadStart(engine)
+        checking = head_start.check([self._expected_requests(posed) for posed in problems])
+        self.drafts += head_start.record
+        searches = [self._decode(posed) for posed in problems]
+        results = drive(head_start, searches, head_start.ready)
+        for (_, spent), seconds in zip(results, checking, strict=True):
+            spent.seconds += seconds
+        return results
+
+    def _expected_requests(self, posed: _Posed) -> list[Request]:
+        if self.trace_format.tree_mode:
+            return tree_drafts(self.setup, posed.item.problem, posed.prompt, self.limits)
+        return [self._request(posed, posed.room.gold)]
 
     # Grading
 
     def _grade(self, posed: _Posed, answers: list[Answer], cost: Cost) -> Sample:
-        if self.settings.method == "single" and not self.trace_format.tree_mode:
-            # A draft changes no count.
-            cost = cost.but(
-                calls=1, prompt_tokens=len(posed.prompt), completion_tokens=answers[0].tokens
-            )
         conditions = Conditions(budget=posed.room.budget, fits=posed.room.fits)
         return self.judge.sample(posed.item, answers, cost, conditions)
-
-
-def _sit_out_a_round() -> Search[None]:
-    """Ask for nothing, so as to stay in step with the searches that do."""
-    yield []

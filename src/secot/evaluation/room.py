@@ -30,7 +30,7 @@ class Room(NamedTuple):
     fits: bool | None
     """None for a task that has no solver."""
     gold: Ids = ()
-    """The solver's trace. Tree mode has no use for it."""
+    """The solver's trace. Tree mode has its own drafts."""
 
 
 def solver_trace(task: Task[Any], problem: Any, trace_format: TraceFormat) -> str:
@@ -39,6 +39,12 @@ def solver_trace(task: Task[Any], problem: Any, trace_format: TraceFormat) -> st
         with suppress(UserError, NotImplementedError):
             return gold_completion(task, problem, each)
     return ""
+
+
+def solver_draft(codec: Codec, task: Task[Any], problem: Any, trace_format: TraceFormat) -> Ids:
+    """The solver's trace as a reply, to be a request's draft. Without a solver, it is empty."""
+    trace = solver_trace(task, problem, trace_format)
+    return codec.completion_ids(trace) if trace else ()
 
 
 def room_for(
@@ -56,11 +62,10 @@ def room_for(
         trace = solver_trace(task, problem, trace_format.model_copy(update={"search_width": None}))
         return Room(limits.budget, _blocks_fit(codec, trace, free, limits) if trace else None)
     budget = max(0, min(limits.budget, free))
-    if not (trace := solver_trace(task, problem, trace_format)):
+    if not (gold := solver_draft(codec, task, problem, trace_format)):
         if limits.budget_ratio:
             raise UserError("budget_ratio needs the solver's trace, and this task has no solver")
         return Room(budget, None)
-    gold = codec.completion_ids(trace)
     if limits.budget_ratio:
         budget = min(budget, math.ceil(limits.budget_ratio * len(gold)))
     return Room(budget, len(gold) <= budget, gold)

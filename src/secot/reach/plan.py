@@ -10,6 +10,7 @@ from secot.decoding.driver import Search
 from secot.engines.base import Request
 from secot.files import Row, stable_hash
 from secot.reach.guidance import Guide, Place
+from secot.reach.rollouts import draft_for
 
 PLAN = "plan.jsonl"
 
@@ -28,6 +29,7 @@ def find_guidance(
     guide: Guide, place: Place, request: Request, hard_rollouts: int, rollouts: int
 ) -> Search[Row]:
     """Hard means that every unguided rollout fails. `request` gives the budget and the seed."""
+    request = request._replace(draft=draft_for(guide))
 
     def succeeds(count: int, attempts: Sequence[int]) -> Search[bool]:
         prompt, begun = guide.start(count, place)

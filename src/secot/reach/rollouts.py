@@ -3,14 +3,21 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from secot.decoding.driver import Search, together
 from secot.engines.base import Request
+from secot.evaluation.room import solver_draft
 from secot.evaluation.statistics import rate
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
 from secot.reach.guidance import Guide, Visit
 from secot.reach.splitting import split
+
+
+def draft_for(guide: Guide) -> Ids:
+    """The whole trace that the guidance is the start of."""
+    return solver_draft(guide.codec, guide.task, guide.problem, guide.trace_format)
 
 
 @dataclass(frozen=True)
@@ -21,12 +28,15 @@ class Walker:
     """For a whole reply, the guidance included."""
     horizon: int | None
     """Steps that a rollout may take after its guidance, for a visit to count."""
+    draft: bool = True
+
+    @cached_property
+    def _draft(self) -> Ids:
+        return draft_for(self.guide) if self.draft else ()
 
     def _request(self, begun: Ids, temperature: float, seed: int) -> Request:
-        budget = self.max_tokens - len(begun)
-        return Request(
-            self.guide.prompt, begun, budget, self.guide.codec.stop_ids, temperature, seed
-        )
+        budget, stop = self.max_tokens - len(begun), self.guide.codec.stop_ids
+        return Request(self.guide.prompt, begun, budget, stop, temperature, seed, self._draft)
 
     def _first(self, ids: Ids, level: int, given: int = 0) -> Visit | None:
         for visit in self.guide.visits(self.guide.codec.decode(ids)):

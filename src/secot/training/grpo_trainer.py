@@ -20,6 +20,7 @@ from secot.engines.base import Request
 from secot.engines.transformers_engine import TransformersEngine
 from secot.engines.vllm_engine import shut_down, vllm_defaults
 from secot.errors import UserError
+from secot.evaluation.room import solver_draft
 from secot.files import load_rows, read_json, stable_hash
 from secot.models.attention import load_model, whole_models
 from secot.models.batching import StockBatch, batch_of
@@ -48,6 +49,8 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         self.codec.chat.whole_traces = problems.origin.format is not None
         self.plans = load_rows(self.settings.work / PLAN)
         self.guide = lru_cache(maxsize=4096)(self._guide)
+        self._drafts: dict[Ids, Ids] = {}
+        """For each prompt of the rollouts that are about to be made."""
         self.had_signal = (self.settings.work / _SIGNAL).exists()
         copies = {"none": [0], "pope": [0, 1], "curriculum": [1]}[self.settings.guidance]
         keys = [
@@ -94,7 +97,16 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         ids = {
             key: [*prompt, *self.codec.encode(begun)] for key, (_, prompt, begun) in starts.items()
         }
+        if not self.use_vllm:
+            self._drafts = {
+                tuple(ids[key]): self._draft(g, text) for key, (g, _, text) in starts.items()
+            }
         return [ids[key] for key in prompts], None
+
+    def _draft(self, guide: Guide, begun: str) -> Ids:
+        """The solver's trace, after the guidance that the reply begins with."""
+        whole = solver_draft(self.codec, guide.task, guide.problem, self.problems.trace_format)
+        return whole[len(self.codec.encode(begun)) :]
 
     def correct(self, prompts: list[str], completion_ids: list[Any], **_: Any) -> list[float]:
         """The reward. It decodes the ids itself, since the trainer's text has lost tokens."""
@@ -125,8 +137,12 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         rank = self.accelerator.process_index
         request = Request((), (), self.max_completion_length, self.codec.stop_ids, self.temperature)
         requests = [
-            request._replace(prompt=tuple(ids), seed=stable_hash(self.args.seed, self._step, place))
-            for place, ids in enumerate(prompt_ids, rank * len(prompt_ids))
+            request._replace(
+                prompt=ids,
+                seed=stable_hash(self.args.seed, self._step, place),
+                draft=self._drafts.get(ids, ()),
+            )
+            for place, ids in enumerate(map(tuple, prompt_ids), rank * len(prompt_ids))
         ]
         model = self._whole_model()
         model = model.get_base_model() if self.settings.use_peft else model

@@ -1,0 +1,171 @@
+"""Decoding one batch, with speculation (Leviathan et al. 2023) that keeps every reply the same.
+
+In a step, a row is fed its last token and some tokens proposed from its draft. The model chooses a
+token at every place, a sample by the very draw that it would use there without a draft. Its
+choices stand up to and with the first that differs from the proposal, and the rest are forgotten.
+
+    fed:      c | d e f
+    chosen:   d   e X g       the reply gains d e X
+
+Replies that have written the same so far share a row, and part where their choices do.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from secot.engines.base import MOST_EXTRA, DraftRecord
+from secot.engines.batches import PASS_TOKENS
+from secot.engines.proposals import Proposer
+from secot.engines.row_cache import RowCache
+from secot.engines.tokens import Reply, choose_tokens, places_at_once
+from secot.models.architectures import logit_scale
+from secot.models.codec import Ids
+
+LEAST_ROOM = 128
+"""Slots that a row's cache grows by, at least."""
+_MOST_PADDING = 4
+"""Attention pads all rows to the widest, so none is fed more than this many times the mean."""
+
+
+@dataclass
+class Allowance:
+    """Keeps the tokens that drafts add to `MOST_EXTRA` of those that plain decoding would feed."""
+
+    needed: int = 0
+    rejected: int = 0
+
+    @property
+    def spare(self) -> int:
+        return int(MOST_EXTRA * self.needed) - self.rejected
+
+
+@dataclass
+class Row:
+    replies: list[Reply]
+    """Unfinished, and alike so far. A row with none left waits to be dropped."""
+    unfed: Ids
+    """Their last tokens, which the cache does not hold yet."""
+    proposer: Proposer | None
+
+
+class Batch:
+    def __init__(
+        self,
+        model: Any,
+        rows: list[Row],
+        states: Sequence[Tensor],
+        slots: int,
+        allowance: Allowance,
+        record: DraftRecord,
+    ) -> None:
+        """`states` hold what comes before each row's unfed tokens. `slots` limits the cache."""
+        self.model, self.rows, self._slots = model, rows, slots
+        self._allowance, self._record = allowance, record
+        replies = [reply for row in rows for reply in row.replies]
+        longest = max(reply.tokens_left for reply in replies)
+        room = max(len(row.unfed) for row in rows) + min(longest, LEAST_ROOM)
+        self.cache = RowCache(states, len(replies), room)
+
+    def decode(self) -> None:
+        """Extend each reply until it is finished, or has to wait because memory ran short."""
+        while running := sum(bool(row.replies) for row in self.rows):
+            if max(self.cache.lengths) == self.cache.slots or running <= 0.7 * len(self.rows):
+                self._compact()
+            proposals = self._propose()
+            fed = [row.unfed + proposal for row, proposal in zip(self.rows, proposals, strict=True)]
+            hidden = self.cache.step(self.model, fed)
+            chosen = self._choose(hidden, proposals)
+            for number, (proposal, tokens) in enumerate(zip(proposals, chosen, strict=True)):
+                if self.rows[number].replies:
+                    self._advance(number, proposal, tokens)
+
+    def _compact(self) -> None:
+        """Keep as many of the running replies as fit, with room to grow."""
+        used = max(self.cache.lengths)
+        room = max(LEAST_ROOM, used // 2)
+        most = max(1, self._slots // (used + room))
+        rows, states, kept = [], [], 0
+        for number, row in enumerate(self.rows):
+            row.replies = row.replies[: most - kept]
+            if row.replies:
+                kept += len(row.replies)
+                rows.append(row)
+                states.append(self.cache.state(number, self.cache.lengths[number]))
+        self.rows, self.cache = rows, RowCache(states, kept, room)
+
+    def _propose(self) -> list[Ids]:
+        """So few tokens that the allowance would hold if all were rejected."""
+        drafting = sum(row.proposer is not None for row in self.rows)
+        share = min(self._allowance.spare, PASS_TOKENS) // max(drafting, 1)
+        proposals: list[Ids] = [()] * len(self.rows)
+        if share < 1:
+            return proposals
+        for number, row in enumerate(self.rows):
+            if row.proposer:
+                room = self.cache.slots - self.cache.lengths[number] - len(row.unfed)
+                wanted = max(reply.tokens_left for reply in row.replies) - 1
+                proposals[number] = row.proposer.propose(min(share, room, wanted))
+        most = _MOST_PADDING * sum(map(len, proposals)) // len(proposals)
+        return [proposal[:most] for proposal in proposals]
+
+    def _choose(self, hidden: Tensor, proposals: Sequence[Ids]) -> list[Any]:
+        """For each row, [places, replies]: the token after its own last, and each proposed one."""
+        counts = [len(p) + bool(row.replies) for row, p in zip(self.rows, proposals, strict=True)]
+        temperatures = np.zeros(sum(counts))
+        draws = np.zeros((sum(counts), max(len(row.replies) for row in self.rows)))
+        places: list[int] = []
+        end = 0
+        for row, proposal, count in zip(self.rows, proposals, counts, strict=True):
+            end += len(row.unfed) + len(proposal)
+            first = len(places)
+            places += range(end - count, end)
+            for column, reply in enumerate(row.replies):
+                if reply.request.temperature:
+                    own = reply.next_draws(count)
+                    temperatures[first : first + count] = reply.request.temperature
+                    draws[first : first + len(own), column] = own
+        head, config = self.model.get_output_embeddings(), self.model.config
+        step, scale = places_at_once(config.vocab_size), logit_scale(config)
+        chosen = []
+        for start in range(0, len(places), step):
+            part = slice(start, start + step)
+            logits = head(hidden[places[part]])
+            logits = logits if scale == 1 else logits * scale
+            chosen.append(choose_tokens(logits, temperatures[part], draws[part]))
+        tokens = torch.cat(chosen).cpu().numpy()
+        return [tokens[end - n : end] for n, end in zip(counts, np.cumsum(counts), strict=True)]
+
+    def _advance(self, number: int, proposal: Ids, chosen: Any) -> None:
+        """Give each reply of a row its tokens. Those that differ from the first get new rows."""
+        row = self.rows[number]
+        alike: dict[Ids, list[Reply]] = defaultdict(list)
+        accepted = 0
+        for column, reply in enumerate(row.replies):
+            gained = reply.follow(chosen[:, column].tolist(), proposal)
+            accepted = max(accepted, len(gained) - 1)
+            if not reply.finished:
+                alike[gained].append(reply)
+        self._allowance.needed += len(row.unfed) + accepted
+        self._allowance.rejected += len(proposal) - accepted
+        self._record.checked += len(proposal)
+        self._record.accepted += accepted
+
+        before = self.cache.lengths[number] - len(proposal)
+        self.rows[number], self.cache.lengths[number] = Row([], (), None), 0
+        for order, (gained, replies) in enumerate(alike.items()):
+            proposer = copy(row.proposer) if len(alike) > 1 else row.proposer
+            if proposer:
+                proposer.extend(gained)
+            following, length = Row(replies, gained[-1:], proposer), before + len(gained) - 1
+            if order == 0:
+                self.rows[number], self.cache.lengths[number] = following, length
+            else:
+                self.rows.append(following)
+                self.cache.add(self.cache.state(number, length))
