@@ -98,8 +98,10 @@ def test_a_wide_and_long_table_is_dealt_out_to_several_tabulars():
     cells = [[f"method {n}", *[Estimate(0.5, 0.25, 0.75)] * 9] for n in range(50)]
     latex = Table("t", "T", ["method", *"abcdefghi"], cells).files()["tex"].decode()
     tabulars = latex.split(r"\begin{tabular}")[1:]
-    assert all(each.count(r"\\") <= 41 and each.index("}") <= 7 for each in tabulars)
+    assert all(each.count(r"\\") <= 41 and each.index("@{}}") <= 10 for each in tabulars)
     assert latex.count(r"50.0\%") == 450
+    main = Table("t", "T", ["method", *"abcd"], [["se-cot-tree", *[Estimate(1, 0.9, 1)] * 4]])
+    assert main.files()["tex"].count(b"begin{tabular}") == 1
 
 
 @pytest.mark.parametrize("costs", [(300, 310), (26, 750), (1, 90_000)])
@@ -109,7 +111,7 @@ def test_a_logarithmic_axis_has_several_labels(costs):
     assert 2 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= 8
 
 
-def trained(folder, label, trace="cot", validation=(), losses=(), **facts):
+def trained(folder, label, trace="cot", validation=(), losses=(), examples=None, **facts):
     """The evaluation in `folder`, as if it were of a model with this course of training."""
     summary = Summary.read(folder)
     origin = summary.origin.but(format=TraceFormat(trace=trace), **facts)
@@ -117,11 +119,13 @@ def trained(folder, label, trace="cot", validation=(), losses=(), **facts):
         ValidationPoint(step=step, count=100, rate=rate, low=rate - 0.1, high=rate + 0.1)
         for step, rate in enumerate(validation)
     ]
-    sizes = dict.fromkeys(("steps", "parameters", "parameters_on_rank_0"), 8)
+    sizes = dict.fromkeys(("steps", "parameters", "parameters_on_rank_0", "examples_per_step"), 8)
     course = Course(seconds_in_last_attempt=1, backend="", compute_dtype="", **sizes)
     curve = [LogPoint(step=step, loss=loss) for step, loss in enumerate(losses)]
     procedure = summary.procedure.but(
-        checkpoint=Checkpoint(origin=origin, method=label, seed=0, validation=points),
+        checkpoint=Checkpoint(
+            origin=origin, method=label, seed=0, validation=points, examples=examples
+        ),
         training=Training(command="sft", settings={}, course=course, curve=curve),
     )
     return Method(label, [Result(folder, label, summary.but(origin=origin, procedure=procedure))])
@@ -176,6 +180,8 @@ def test_a_poor_score_gets_its_likely_cause(levels):
     assert "still improving" in checks.diagnosis(rising)
     stuck = trained(levels / "nothing", "m", losses=flat, from_scratch=True)
     assert "levelled off, so try a pretrained model" in checks.diagnosis(stuck)
+    repeating = trained(levels / "nothing", "m", validation=(0.2, 0.1), losses=falling, examples=8)
+    assert "seen before, so try more examples" in checks.diagnosis(repeating)
     assert "does not carry that" in checks.diagnosis(trained(levels / "inside", "m"))
     cramped = trained(levels / "inside", "m")
     cramped.samples[:] = [

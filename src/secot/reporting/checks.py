@@ -17,7 +17,7 @@ GOOD = 0.9
 """The success from which a range counts as learned, and under which a score is explained."""
 POOR = 0.5
 _CONVERGED, _LOSS_FALL, _REWARD_RISE = 0.98, 0.1, 0.05
-_ENOUGH_PROBLEMS = 30
+_ENOUGH_PROBLEMS, _MANY_EPOCHS = 30, 2
 
 
 class Learning(NamedTuple):
@@ -49,7 +49,7 @@ def learning(method: Method) -> Learning:
 
 
 class Convergence(NamedTuple):
-    answer: Literal["converged", "still improving", "levelled off", "unknown"]
+    answer: Literal["converged", "still improving", "overfitting", "levelled off", "unknown"]
     evidence: str = ""
 
 
@@ -61,13 +61,13 @@ def convergence(method: Method) -> Convergence:
 
 def _convergence(result: Result) -> Convergence:
     checkpoint, training = result.summary.procedure.checkpoint, result.summary.procedure.training
-    evidence, improving = [], False
+    evidence, improving, validation_stalled = [], False, False
     if checkpoint and len(checkpoint.validation) > 1:
         before, last = checkpoint.validation[-2:]
         evidence.append(f"validation {before.rate:.0%} to {last.rate:.0%}")
         if last.rate >= _CONVERGED:
             return Convergence("converged", evidence[0])
-        improving = last.rate > before.high
+        improving, validation_stalled = last.rate > before.high, last.rate <= before.rate
     curve = training.curve if training else []
     rewards = [point.reward for point in curve if point.reward is not None]
     values = rewards or [point.loss for point in curve if point.loss is not None]
@@ -77,7 +77,17 @@ def _convergence(result: Result) -> Convergence:
         improving |= fourth > third + _REWARD_RISE if rewards else fourth < third * (1 - _LOSS_FALL)
     if not evidence:
         return Convergence("unknown")
+    if improving and validation_stalled and _epochs(result) > _MANY_EPOCHS:
+        return Convergence("overfitting", ", ".join(evidence))
     return Convergence("still improving" if improving else "levelled off", ", ".join(evidence))
+
+
+def _epochs(result: Result) -> float:
+    """0 if unknown."""
+    checkpoint, training = result.summary.procedure.checkpoint, result.summary.procedure.training
+    if not (checkpoint and checkpoint.examples and training):
+        return 0
+    return training.course.steps * (training.course.examples_per_step or 0) / checkpoint.examples
 
 
 def augmentations(method: Method, task: Task[Any] | None) -> list[str] | None:
@@ -132,6 +142,8 @@ def _how_to_learn(method: Method) -> str:
     larger = "a pretrained model" if method.summary.origin.from_scratch else "a larger model"
     if converged.answer == "still improving":
         return f"It was still improving when training ended, so try {more} first."
+    if converged.answer == "overfitting":
+        return "It got better only on examples that it had seen before, so try more examples."
     if converged.answer == "levelled off":
         return (
             f"Training had levelled off, so try {larger}, more examples or another learning rate."
@@ -144,7 +156,7 @@ def _wrong_steps(method: Method, learned: Learning, failed: list[Sample]) -> str
     [(kind, count)] = kinds.most_common(1)
     commonest = f"The commonest first mistake is “{kind}” ({count:,} of {len(failed):,} failures)."
     if method.summary.procedure.checkpoint is None:
-        return f"{commonest} secot did not train this model; fine-tuning on traces may help."
+        return f"{commonest} No training is on record; fine-tuning on traces may help."
     if learned.answer != "yes":
         return f"{commonest} Test more problems inside its training range, to see if it learned it."
     remedy = {"se-cot-tree": "", "se-cot": "tree mode (--trace se-cot-tree) or "}.get(

@@ -17,10 +17,11 @@ def question(comparison: Comparison) -> str:
     splits = Counter(sample.split for sample in comparison.methods[0].samples)
     sources = [f"{count:,} from “{split}”" for split, count in splits.items()]
     who = "Each method" if len(comparison.methods) > 1 else "The method"
-    tested = f"{who} answered {counted(splits.total(), 'problem')}: {listed(sources)}."
+    tested = f"{who} answered {counted(splits.total(), 'problem')}"
+    tested += f": {listed(sources)}." if len(splits) > 1 else f" from “{next(iter(splits))}”."
     ranges = listed(
         [
-            f"{axis} {low:g}" + (f" to {high:g}" if high != low else "")
+            f"{axis} from {low:g} to {high:g}" if high != low else f"{axis} = {low:g}"
             for axis, (low, high) in comparison.ranges.items()
         ]
     )
@@ -106,7 +107,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
     if short := [method for method in methods if learning(method).falls_short]:
         rates = listed([_inside(method) for method in short])
         if len(short) == len(methods):
-            yield "So these scores show too little training, and not what a method can do."
+            yield "So these scores tell more about the training than about what a method can do."
         else:
             yield (
                 f"{who(short)} {'has' if len(short) == 1 else 'have'} not learned the training "
@@ -135,6 +136,9 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             f"{'Up to ' if len(seen) > 1 else ''}{most:,} of the {len(methods[0].samples):,} "
             f"problems were in the training data of {who(seen)}."
         )
+    count, distinct = len(methods[0].samples), len(set(methods[0].results[0].problems))
+    if distinct < 0.9 * count:
+        yield f"Only {distinct:,} of the {count:,} problems differ. Intervals allow for that."
     if single := [method for method in methods if len(method.results) == 1]:
         yield (
             f"The results of {who(single)} rest on one seed. Intervals and verdicts hold for that "

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 # Widths are counted in digits of \small type. `article` has 345 pt, and a digit is 4.6 pt.
-_LINE, _GAP = 73, 2
+_LINE, _GAP = 76, 1.75
+"""The line counts one gap more, since a tabular has none at its edges."""
 _LONGEST_WORD = 16
 _LINES_ON_A_PAGE = 40
 
@@ -51,9 +52,9 @@ def _width(text: str) -> float:
     def of(character: str) -> float:
         if character in " \N{NO-BREAK SPACE}.,:;()'-/ijlfrt":
             return 0.75
-        return (
-            1.1 if character.isdigit() or (character.islower() and character not in "mw") else 1.7
-        )
+        if character.isdigit():
+            return 1
+        return 1.1 if character.islower() and character not in "mw" else 1.7
 
     return sum(map(of, text))
 
@@ -118,5 +119,5 @@ def _cell(text: str, width: float, is_number: bool) -> str:
 def _tabular(rows: Rows, widths: Sequence[float], numeric: Sequence[bool]) -> str:
     heading, *body = (" & ".join(map(_cell, row, widths, numeric)) + r" \\" for row in rows)
     sides = "".join("r" if is_number else "l" for is_number in numeric)
-    opening = rf"\noindent\begin{{tabular}}{{{sides}}}"
+    opening = rf"\noindent\begin{{tabular}}{{@{{}}{sides}@{{}}}}"
     return "\n".join([opening, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"])

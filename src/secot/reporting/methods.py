@@ -51,13 +51,13 @@ def description(method: Method) -> str:
 
 
 def model_name(method: Method) -> str | None:
-    """What the model began as."""
+    """What the model began as or, where that is not on record, its folder."""
     procedure = method.summary.procedure
     if method.summary.origin.from_scratch:
         return "from scratch"
-    if procedure.checkpoint:
-        return procedure.checkpoint.first_model or procedure.checkpoint.base_model
-    return procedure.model
+    checkpoint = procedure.checkpoint
+    began_as = (checkpoint.first_model or checkpoint.base_model) if checkpoint else None
+    return began_as or procedure.model
 
 
 def model_line(method: Method) -> str:
@@ -96,7 +96,7 @@ def examples(comparison: Comparison, samples: Sequence[Sample]) -> Examples:
             method.label,
             description(method),
             _excerpt(sample.completion),
-            "correct" if sample.correct else f"wrong: {sample.failure}",
+            "correct" if sample.correct else f"failed: {sample.failure}",
         )
         for method, sample in zip(comparison.methods, samples, strict=True)
     ]

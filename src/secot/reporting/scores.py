@@ -10,7 +10,7 @@ from secot.reporting.blocks import Chart, Scores
 from secot.reporting.charts import bars
 from secot.reporting.comparison import Comparison, ceilings
 from secot.reporting.methods import model_line
-from secot.reporting.results import Measure, Method, is_correct
+from secot.reporting.results import Measure, Method, Result, is_correct
 from secot.reporting.tables import Cell, Estimate, Table, estimate
 
 MAX_ALL_PAIRS = 10
@@ -94,6 +94,13 @@ def other_scores(comparison: Comparison) -> Iterator[Table]:
         yield Table("pass-at-k", "pass@k", ["method", "k", "pass@k"], passes, note)
 
 
+def _seed(result: Result) -> str:
+    """Of training, and of sampling if that differs."""
+    procedure = result.summary.procedure
+    known = [procedure.checkpoint.seed if procedure.checkpoint else None, procedure.seed]
+    return " and ".join(str(seed) for seed in dict.fromkeys(known) if seed is not None) or "unknown"
+
+
 def seeds(comparison: Comparison) -> Iterator[Table]:
     def column(method: Method, key: Subset) -> list[Cell]:
         if not method.places[key]:
@@ -104,7 +111,7 @@ def seeds(comparison: Comparison) -> Iterator[Table]:
 
     rows: list[list[Cell]] = []
     for method in (method for method in comparison.methods if len(method.results) > 1):
-        runs = [*(f"run {n + 1}" for n in range(len(method.results))), "mean", "standard deviation"]
+        runs = [*(map(_seed, method.results)), "mean", "standard deviation"]
         columns = [column(method, key) for key in comparison.subsets]
         rows += [[method.label, run, *(c[at] for c in columns)] for at, run in enumerate(runs)]
     if rows:

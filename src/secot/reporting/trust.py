@@ -19,6 +19,7 @@ _TONES: dict[str, Tone] = {
     "converged": "good",
     "partly": "warn",
     "still improving": "warn",
+    "overfitting": "bad",
     "no": "bad",
 }
 

@@ -29,13 +29,12 @@ function momentOf(answer, index) {
   return { frame, states, path, mistaken: Boolean(answer.mistake) && index >= mistakeFrame(answer) };
 }
 
-function statusOf(answer, index, { frame, states }) {
+function statusOf(answer, { frame, states }) {
   if (!frame) return "";
   const count = state => states.filter(each => each === state).length;
   const event = { backtrack: "retraces the path", answer: "gives the answer" }[frame.kind]
     ?? `expands ${answer.nodes[frame.node].state || "the start"}`;
-  const step = frame.step === index + 1 || frame.kind !== "expand" ? "" : `, in step ${frame.step}`;
-  return `${index + 1} of ${answer.frames.length}${step}: ${event}. ${count("explored")} explored, ${count("frontier")} in the frontier.`;
+  return `Step ${frame.step}: ${event}. ${count("explored")} explored, ${count("frontier")} in the frontier.`;
 }
 
 function showTrace(trace, answer, frame) {
@@ -80,7 +79,7 @@ function addPlayer(parent, label, problem, packed) {
     const moment = momentOf(answer, index);
     picture.show(moment);
     showTrace(part(".trace"), answer, moment.frame);
-    part(".status").textContent = statusOf(answer, index, moment);
+    part(".status").textContent = statusOf(answer, moment);
   }
   function stopAt(wanted) {
     clearInterval(timer);

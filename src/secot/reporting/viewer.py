@@ -89,11 +89,12 @@ def chosen_rows(comparison: Comparison, failures: int) -> list[int]:
 
 
 def _solved(comparison: Comparison, method: Method, taken: Collection[int]) -> list[int]:
-    """Long searches first, from the subset that the findings are about if it has any."""
+    """Long searches first, if possible without a mistake and from the subset of the findings."""
     samples = method.samples
     if sum(samples[row].correct for row in taken) >= SOLVED:
         return []
-    rows = [row for row in method.places[comparison.main] if samples[row].correct]
+    places = method.places[comparison.main]
+    rows = [row for row in places if samples[row].correct and not samples[row].mistake]
     if len(rows) < SOLVED:
         rows = [row for row, sample in enumerate(samples) if sample.correct]
     rows.sort(key=method.results[0].characters.__getitem__)
