@@ -298,7 +298,7 @@ def test_resuming_in_a_later_epoch_equals_an_unbroken_run(
     monkeypatch.delenv("SECOT_STOP_FILE")
     resumed = sft(base, data("cot"), tmp_path / "broken", **options)
     assert_same_weights(resumed, unbroken)
-    assert losses(resumed, "train_loss") == [] != losses(unbroken, "train_loss")
+    assert losses(resumed, "train_loss") == losses(unbroken, "train_loss") != []
     assert losses(resumed, "learning_rate") == losses(unbroken, "learning_rate")
 
 

@@ -12,6 +12,7 @@ from support import ROOT, SMALL, document, execute, program, rows, run, wait_for
 
 from secot.models.codec import Codec
 from secot.models.provenance import read_checkpoint
+from secot.progress import read_progress
 
 pytestmark = pytest.mark.slow
 
@@ -48,9 +49,13 @@ def test_the_main_study_survives_a_cancelled_job_and_the_warning_signal(login, t
 
     assert login(*study, "--slurm").count("job ") == 4
     wait_for(saved)
+    [file] = out.glob("steps/*.progress")
+    assert re.match(r"train \d+/250 steps", read_progress(file))
     login("scancel", *jobs("running"))
     wait_for(lambda: not login("squeue", "-h"), pause=0.3)
-    assert "unfinished           models/se-cot" in login(*study, "--status")
+    status = login(*study, "--status")
+    assert "unfinished           models/se-cot" in status
+    assert "/250 steps" not in status
     before = saved()
     assert login(*study, "--slurm").count("job ") == 3
     wait_for(lambda: saved() - before)
@@ -63,6 +68,7 @@ def test_the_main_study_survives_a_cancelled_job_and_the_warning_signal(login, t
     assert "saved at step" in (out / "models/se-cot").resolve().with_suffix(".log").read_text()
     assert document(out / "models/se-cot/run.json")["training"]["steps"] == 250
     assert document(out / "report/run.json")["status"] == "complete"
+    assert not list(out.rglob("*.progress*"))
 
 
 def test_an_evaluation_shards_over_nodes(login, trained, data, tmp_path):

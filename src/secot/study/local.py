@@ -2,16 +2,16 @@
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 
 from joblib import cpu_count
 
 from secot.errors import Interrupted, UserError
-from secot.progress import progress
+from secot.progress import PROGRESS_FILE
 from secot.stopping import STOP_AT_STEP, stop_requested
 from secot.study.steps import Step
+from secot.study.watch import Board
 
 
 def run_here(steps: Sequence[Step], jobs: int) -> None:
@@ -26,7 +26,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
     to_stop = {step for step in steps if step.tries_resume}
     running: dict[Step, tuple[subprocess.Popen[bytes], float]] = {}
     try:
-        with progress("study", len(steps), unit=" steps") as bar:
+        with Board(len(steps)) as board:
             while running or any(undone.isdisjoint(step.needs) for step in waiting):
                 for step in [step for step in waiting if undone.isdisjoint(step.needs)]:
                     # A step can outlive the study that started it; then we wait for it.
@@ -36,10 +36,12 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                         resumes = step.tries_resume and step not in to_stop
                         running[step] = _start(step, environment | stop, resumes), time.monotonic()
                 time.sleep(0.1)
+                board.show({step: began for step, (_, began) in running.items()})
                 for step, (process, began) in list(running.items()):
                     if process.poll() is None:
                         continue
                     del running[step]
+                    step.file("progress").unlink(missing_ok=True)
                     if process.returncode and stop_requested():
                         stopped, waiting = step, []
                         continue
@@ -51,13 +53,12 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
                         failed.append(_failure(step, process.returncode))
                     else:
                         undone.remove(step)
-                    outcome = "failed after" if process.returncode else "took"
-                    bar.write(f"{step.link} {outcome} {time.monotonic() - began:.0f} s", sys.stderr)
-                    bar.update()
+                    board.end(step, time.monotonic() - began, failed=bool(process.returncode))
     finally:
-        for process, _ in running.values():
+        for step, (process, _) in running.items():
             process.terminate()
             process.wait()
+            step.file("progress").unlink(missing_ok=True)
     if failed:
         raise UserError(failed[0])
     if stopped:
@@ -74,6 +75,8 @@ def _failure(step: Step, status: int) -> str:
 
 
 def _start(step: Step, environment: dict[str, str], keep_log: bool) -> "subprocess.Popen[bytes]":
+    step.file("progress").unlink(missing_ok=True)  # A killed attempt's.
+    environment = environment | {PROGRESS_FILE: str(step.file("progress"))}
     with step.file("log").open("ab" if keep_log else "wb") as log:
         return subprocess.Popen(
             step.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment

@@ -23,6 +23,7 @@ from secot.study.local import run_here
 from secot.study.preview import preview, print_preview
 from secot.study.pricing import Pricer
 from secot.study.steps import SHELVES, Schedule, Step, schedule_study
+from secot.study.watch import print_status
 
 
 class StudySettings(Settings):
@@ -45,7 +46,7 @@ class StudySettings(Settings):
     as_json: bool = Field(default=False, alias="json")
     """Print the dry run as JSON."""
     status: bool = False
-    """Show how far each step is."""
+    """Show how far each step is, with a running one's loss or reward and time left."""
 
     positional = "file"
 
@@ -179,9 +180,4 @@ def _lay_out(schedule: Schedule, undone: Sequence[Step]) -> None:
 def _print_status(schedule: Schedule, with_slurm: bool) -> None:
     record = run_in(schedule.out)
     submitted = record and record.status == "submitted"
-    live = slurm.live_jobs() if with_slurm or submitted else {}
-    for step in schedule.steps.values():
-        job = live.get(slurm.job_name(step))
-        state = f"{job[1]} (job {job[0]})" if job else step.state
-        log = f"  {step.file('log')}" if state != "complete" and step.file("log").exists() else ""
-        print(f"{state:20} {step.link}{log}")
+    print_status(schedule.steps.values(), slurm.live_jobs() if with_slurm or submitted else {})

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from secot.errors import UserError
 from secot.files import atomic, stable_hash
+from secot.progress import PROGRESS_FILE
 from secot.stopping import STOP_AT_STEP
 from secot.study.steps import Step
 
@@ -17,7 +18,8 @@ _REQUEUE_SECONDS = 45
 _SCRIPT = """\
 #!/bin/bash
 export SECOT_STOP_FILE={stop_file}
-rm -f "$SECOT_STOP_FILE"
+export {progress_variable}={progress_file}
+rm -f "$SECOT_STOP_FILE" {progress_file}
 # On the warning, the step sees the file, saves and ends. If it cannot do so in time, it is
 # requeued all the same, and goes on from its last save.
 trap 'touch "$SECOT_STOP_FILE"; deadline=$((SECONDS + {grace}))' USR1
@@ -68,6 +70,8 @@ def job_script(step: Step, warning: int) -> str:
         command = f"( export {STOP_AT_STEP}=1; {command} || {command} )"
     return _SCRIPT.format(
         stop_file=shlex.quote(str(step.file("stop"))),
+        progress_variable=PROGRESS_FILE,
+        progress_file=shlex.quote(str(step.file("progress"))),
         grace=max(warning - _REQUEUE_SECONDS, warning // 2),
         prologue=_RENDEZVOUS if step.trains else "",
         command=command,
@@ -139,3 +143,4 @@ def submit(warnings: Mapping[Step, int]) -> None:
         ids[step] = _slurm(*sbatch_command(step, after, warning)).partition(";")[0]
         fresh.add(step)
         print(f"job {ids[step]}: {step.link}")
+    print("the same command with --status shows how far each step is")

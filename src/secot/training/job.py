@@ -23,10 +23,12 @@ from transformers import set_seed
 
 from secot.errors import Interrupted, UserError
 from secot.files import Row, read_json, write_json
+from secot.models.provenance import TRAINING_LOG
 from secot.records.checkpoint import Checkpoint, Course
 from secot.records.runs import Run, open_run, remove
 from secot.stopping import stop_if_requested
 from secot.training import ranks
+from secot.training.log import TrainingLog
 from secot.training.saving import Saving, last_whole_checkpoint
 from secot.training.selection import PREPARED, TRAINED, select, validation_settings
 from secot.training.settings import TrainingSettings
@@ -108,7 +110,8 @@ def _prepare_and_train(
     except UserError:
         progress = [*work.glob("*/checkpoint-*"), *work.glob("search*")]
         if ranks.rank() == 0 and not progress:
-            remove(work)  # Nothing would be lost, so new settings may follow.
+            # Nothing would be lost, so new settings may follow.
+            remove(work, settings.output_dir / TRAINING_LOG)
         raise
     # Validation needs the trainer's memory. The first collection only unhooks vLLM's model.
     gc.collect()
@@ -134,8 +137,11 @@ def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any])
         print(notice, file=sys.stderr)
     checkpoint = last_whole_checkpoint(Path(config.output_dir))
     saving = Saving(trainer, settings, checkpoint)
+    log = TrainingLog(trainer, settings.output_dir / TRAINING_LOG, checkpoint)
+    trainer.add_callback(log)
     trainer.add_callback(saving)
-    result = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    with saving.open_bars:
+        result = trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     if saving.interrupted:
         raise Interrupted(f"saved at step {result.global_step}; the same command resumes")
     parameters = list(trainer.model.parameters())
@@ -151,15 +157,10 @@ def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any])
         compute_dtype="bfloat16" if config.bf16 else "float32",
         peak_gpu_gib=round(torch.cuda.max_memory_allocated() / 2**30, 1) if on_gpu else None,
     )
-    facts = course.dump() | {"log": _log(trainer.state.log_history, resumed=bool(checkpoint))}
+    facts = course.dump() | {"log": log.rows()}
     ranks.wait()
     trainer.release()
     return facts
-
-
-def _log(rows: list[Row], resumed: bool) -> list[Row]:
-    """The trainer's closing row divides the last attempt's loss and time by all the steps."""
-    return [row for row in rows if not (resumed and "train_loss" in row)]
 
 
 def _elements_here(parameter: Any) -> int:

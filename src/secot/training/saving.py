@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class Saving(TrainerCallback):
             file = resumed / _SECONDS
             self.earlier_seconds = read_json(file) if file.exists() else None
         self.interrupted = False
+        self.open_bars = ExitStack()
+        """Hold it while training, so that an error closes the bar too."""
         trainer.remove_callback(ProgressCallback)
         trainer.remove_callback(PrinterCallback)
 
@@ -46,12 +49,13 @@ class Saving(TrainerCallback):
         return round(self.earlier_seconds + time.monotonic() - self.began, 1)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar = progress("train", state.max_steps, state.global_step, " steps")
-        self.bar.disable = self.bar.disable or bool(args.process_index)
+        bar = progress("train", state.max_steps, state.global_step, " steps")
+        self.bar = self.open_bars.enter_context(bar)
+        self.on_log(args, state, control, state.log_history[-1] if state.log_history else {})
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        shown = {key: f"{logs[key]:.4g}" for key in ("loss", "reward") if key in logs}
-        self.bar.set_postfix(shown, refresh=False)
+        known = (key for key in ("loss", "reward") if logs.get(key) is not None)
+        self.bar.show(**{key: logs[key] for key in known})
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar.update()
@@ -75,9 +79,6 @@ class Saving(TrainerCallback):
             for older in set(newest.parent.glob("checkpoint-*")) - {newest}:
                 remove(older / _WHOLE, older)
         self.saved_at = time.monotonic()
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar.close()
 
     def _snapshot(self, step: int) -> None:
         # Plain weights are exported as they are, so they can already be rounded. Adapters and

@@ -14,6 +14,7 @@ from secot.evaluation.run import EvalSettings, evaluate
 from secot.evaluation.statistics import wilson
 from secot.files import Row, load_rows, read_json, write_rows
 from secot.models.provenance import TRAINING_KEYS, TRAINING_LOG
+from secot.progress import progress
 from secot.reach.plan import PLAN
 from secot.records.checkpoint import Checkpoint, Course, ValidationPoint
 from secot.records.evaluation import Summary
@@ -108,23 +109,30 @@ class _Selection:
         return self.work / f"validation-{share.step}-{share.part}-of-{share.parts}"
 
     def validate(self, shares: Sequence[Share]) -> None:
-        for share in shares:
-            out = self._results(share)
-            if (out / "summary.json").exists():
-                continue
-            problems = out.with_suffix(".jsonl")
-            write_rows(problems, self.problems[share.part :: share.parts])
-            defaults: Row = {
-                "task": self.checkpoint.origin.task,
-                **self.checkpoint.validation_budget,
-            }
-            defaults["overwrite"] = True  # An attempt with another engine may have failed here.
-            if not self.spreads_itself:
-                defaults |= ranks.own_engine()
-            model = self.candidates / str(share.step)
-            with ranks.outside_the_job():
-                evaluate(validation_settings(self.settings, defaults, model, problems, out))
-            stop_if_requested(f"the validation of step {share.step}")
+        if not shares:
+            return
+        with progress("validate", len(shares), unit=" candidates") as bar:
+            for share in shares:
+                self._answer(share)
+                bar.update()
+
+    def _answer(self, share: Share) -> None:
+        out = self._results(share)
+        if (out / "summary.json").exists():
+            return
+        problems = out.with_suffix(".jsonl")
+        write_rows(problems, self.problems[share.part :: share.parts])
+        defaults: Row = {
+            "task": self.checkpoint.origin.task,
+            **self.checkpoint.validation_budget,
+        }
+        defaults["overwrite"] = True  # An attempt with another engine may have failed here.
+        if not self.spreads_itself:
+            defaults |= ranks.own_engine()
+        model = self.candidates / str(share.step)
+        with ranks.outside_the_job():
+            evaluate(validation_settings(self.settings, defaults, model, problems, out))
+        stop_if_requested(f"the validation of step {share.step}")
 
     def keep_best(self, steps: Sequence[int], shares: Sequence[Share]) -> None:
         curve = [self._point(step, shares) for step in steps] if shares else []
@@ -134,6 +142,7 @@ class _Selection:
         if self.checkpoint.hard_problems is not None:
             shutil.copyfile(self.work / PLAN, self.folder / PLAN)
         write_rows(self.folder / TRAINING_LOG, self.trained["log"])
+        _print_choice(curve, best)
 
     def _point(self, step: int, shares: Sequence[Share]) -> ValidationPoint:
         parts = [Summary.read(self._results(share)) for share in shares if share.step == step]
@@ -150,3 +159,15 @@ class _Selection:
             engine=decoding.engine if decoding else None,
             shares=len(parts),
         )
+
+
+def _print_choice(curve: Sequence[ValidationPoint], best: int) -> None:
+    for point in curve:
+        solved = f"{round(point.rate * point.count):,} of {point.count:,} solved"
+        interval = f"{100 * point.low:.1f} to {100 * point.high:.1f}"
+        print(f"validation at step {point.step:,}: {solved}, {point.rate:.1%} ({interval})")
+    if not curve:
+        why = "the last; there are no validation problems"
+    else:
+        why = f"the best of {len(curve)} candidates" if len(curve) > 1 else "the only candidate"
+    print(f"exported step {best:,}, {why}")
