@@ -68,6 +68,9 @@ MARKS = [
     "#### 1. Think\nHere is the working.\n#### @",
     "#### @\n\nQuestion: And another?\n#### ~",
     "Let me see.\nTherefore, the result is **@**.\nI hope this helps!",
+    "So it is @.\nI hope this helps! Let me know if you need one more example!",
+    "So it is @.\nQuestion: And another?\nIt is ~.",
+    "The answer is @. Wait, let me check that. Yes, it is @.",
 ]
 NO_ANSWER = [
     "<answer>@ or ~</answer>",
@@ -91,6 +94,9 @@ NO_ANSWER = [
     "<answer>\n@\n</ answer>",
     "@\nThat is wrong, and I cannot solve it.",
     "The answer is @.\nFinal answer: unknown",
+    "The answer is @. Actually no, it is ~.",
+    "The answer is @. Alternatively, it could be ~.",
+    "<answer>@</answer> Wait, I made a mistake. The final answer is \\boxed{~}.",
 ]
 
 
@@ -138,9 +144,13 @@ SPELLINGS = {
                 "not 18; more than 18; 18 or more; 18-19; 18 to 20; between 18 and 20; 18, 19; "
                 "18k; 18 dozen; 18.5; 18 1/2; 18\u00bd; 18e3; 18^2; 2^18; \\sqrt{18}; sqrt(18); "
                 "18\\pi; 18 + 1; 18 * (1 + 1); 18(2); half of 18; negative 18; $-18; \u221218; "
+                "18 dollars, 19 dollars; 17, **18**, 19; between 17 and **18**; 18 (19, 20); 18M; "
+                "18 eggs or 19 ducks; $18 or 19 instead; 18 but actually 19; x != 18; x >= 18; "
+                "at least 18; over 18; twenty-eight; "
                 "1,18; 118; 18 dollars and 50 cents; 18 hours 30 minutes; 18 (or 19); 18 - 1 = 17"
             ).split("; ")
         ]
+        + ["-\\boxed{18}", "\\boxed{18}/2", "It is not \\boxed{18}"]
         + ["\\boxed{18} thousand", "9 * 2 = 18. Then she pays 3.", "Step 18", "#### - 18"],
     },
     "game24": {
@@ -153,6 +163,11 @@ SPELLINGS = {
             "<answer>\n10 - 4 = 6\n(10 - 4) *\n(13 - 9)\n</answer>",
         ],
         False: [
+            "<answer>(10-4)*(13-9)\n* 2</answer>",
+            "<answer>(10-4)*(13-9)\n- 1</answer>",
+            "<answer>(10-4)*(13-9) squared</answer>",
+            "<answer>sqrt (10-4)*(13-9)</answer>",
+            "(10-4)*(13-9) is not 24. So I give 4+9+11.",
             "<answer>sqrt((10 - 4) * (13 - 9))</answer>",
             "<answer>\\sqrt{(10 - 4) * (13 - 9)}</answer>",
             "<answer>-(10 - 4) * (13 - 9)</answer>",
@@ -166,6 +181,11 @@ SPELLINGS = {
     "prontoqa": {
         True: [
             "Sam is not cold. False",
+            "So the statement cannot be true.",
+            "<answer>not **True**</answer>",
+            "We can determine that the statement is false.",
+            "The statement is false.\nIf Sam were a dog, it would be true.",
+            "The statement is false. It is true that Sam is a cat.",
             "False. Sam is a cat, and cats are felines.",
             'So the statement "Sam is cold" is not true.',
             "True or false: Sam is cold. It is **false**.",
@@ -173,6 +193,7 @@ SPELLINGS = {
         ],
         False: [
             "<answer>not false</answer>",
+            "It is not the case that the statement is false.",
             "<answer>true/false</answer>",
             "<answer>neither true nor false</answer>",
             "It is not necessarily false.",
@@ -185,6 +206,7 @@ SPELLINGS = {
             "The shortest path is: Up \u2192 Right \u2192 Right \u2192 Up.",
             '<answer>["up", "right", "right", "up"]</answer>',
             "<answer>U R R U</answer>",
+            "The path is:\nup right\nright up",
             "<answer>Go up, then right 2 times, and then up to reach the goal.</answer>",
             "Final answer:\n1. Move up to (0, 1)\n2. Right\n3. Right\n4. Up",
             "up right right up\nThat's right!",
@@ -270,3 +292,12 @@ def test_only_a_right_verdict_is_truthy():
         tuple(wrong) == (wrong.failure, wrong.detail, None, None) == ("why", "detail", None, None)
     )
     assert not hasattr(TASKS["gsm8k"], "reward")
+
+
+def test_number_words_are_added_up_and_a_vote_reads_the_question():
+    task = TASKS["gsm8k"]
+    problem = task.parse({"question": "How many dozen eggs?", "answer": "#### 25"})
+    assert grade(task, problem, "The answer is twenty-five.")
+    assert (
+        task.ballot(problem, "7 dozen") == task.ballot(problem, "7") != task.ballot(problem, "84")
+    )

@@ -124,6 +124,17 @@ def test_a_failure_is_one_line_and_no_answer_is_paid_for_twice(options, fault, c
     assert not any(KEY in path.read_text() for path in out.iterdir())
 
 
+def test_the_record_holds_what_was_sent_and_never_the_key(options):
+    changes = {"temperature": None, "max_completion_tokens": 50}
+    with serving(lambda body: reply(f"So 4, says {KEY}", "content_filter")) as (url, bodies):
+        out = run("eval", server=url, chat_args=changes, **options)
+    summary = document(out / "summary.json")
+    assert not {"temperature", "max_tokens"} & bodies[0].keys()
+    assert (summary["decoding"]["temperature"], summary["max_new_tokens"]) == (None, 50)
+    assert summary["cut_off"]["rate"] == 1
+    assert not any(KEY in path.read_text() for path in out.iterdir())
+
+
 def test_a_server_that_hangs_is_named(options):
     with serving(lambda body: time.sleep(0.5) or (None, None)) as (url, _):
         refused("timed out", "eval", server=url, timeout_seconds=0.1, **options)

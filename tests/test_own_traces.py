@@ -3,7 +3,7 @@
 import pytest
 from support import SUMS, document, refused, rows, run, save
 
-from secot.errors import Interrupted
+from secot.errors import Interrupted, UserError
 
 
 def distilled(count=6):
@@ -73,3 +73,16 @@ def test_many_unreadable_answers_are_pointed_out(tmp_path, capsys, unreadable, s
         shown > 0,
     )
     assert "\x1b" not in printed
+
+
+def test_a_trace_is_one_whole_reply_of_the_assistant(tmp_path):
+    def build(completion):
+        file = save(tmp_path / "t.jsonl", [{"problem": SUMS[0], "completion": completion}])
+        out = run("data", task="gsm8k", traces=file, name="t", out=tmp_path / "out")
+        return rows(out / "train.jsonl")[0]["completion"][0]["content"]
+
+    with pytest.raises(UserError, match="from 'user'"):
+        build([{"role": "user", "content": "#### 1"}])
+    with pytest.raises(UserError, match="runs past its end"):
+        build("#### 1<|im_end|>\nQuestion: more?\n#### 5")
+    assert build("Hm.\n</think>\n#### 1<|im_end|>") == "<think>\nHm.\n</think>\n#### 1"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 from support import (
     ROOT,
     SMALL,
@@ -23,12 +24,13 @@ from support import (
     wait_for,
 )
 
+from secot.data.settings import DataSettings
 from secot.errors import Interrupted, UserError
 from secot.flags import parse_arguments
 from secot.records.evaluation import Summary
 from secot.records.origin import Origin, resolve
 from secot.reporting.results import Result, comparisons
-from secot.study.design import Design
+from secot.study.design import Design, read_design
 from secot.study.run import StudySettings
 from secot.study.steps import schedule_study
 from secot.tasks import load_task
@@ -203,7 +205,10 @@ def schedule(tmp_path, methods, **sections):
 
 
 def test_a_studys_shared_setting_need_not_suit_every_method_but_its_own_must(tmp_path):
-    schedule(tmp_path, {"a": {}}, eval={"samples": 4}).links["evals/a"].settings().refuse_unused()
+    methods = {"a": {}, "vote": {"from": "a", "eval": {"method": "self-consistency"}}}
+    schedule(tmp_path, methods, eval={"samples": 4}).links["evals/a"].settings().refuse_unused()
+    with pytest.raises(UserError, match=r"eval\.samples has no effect"):
+        schedule(tmp_path, {"a": {}}, eval={"samples": 4})
     with pytest.raises(UserError, match="samples has no effect"):
         schedule(tmp_path, {"a": {"eval": {"samples": 4}}}).links[
             "evals/a"
@@ -321,3 +326,77 @@ def test_no_worker_outlives_a_killed_build(tmp_path):
             return not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
         wait_for(lambda: all(map(ended, workers)), seconds=30)
+
+
+def test_rescoring_keeps_the_largest_problems_out_of_the_mix_and_every_attempt(trained, tmp_path):
+    options = {
+        "sizes": {"test": 2, "5x5": 2},
+        "method": "pass@k",
+        "samples": 2,
+        "max_new_tokens": 9,
+    }
+    first = run("eval", model=trained("direct"), out=tmp_path / "first", **options)
+    keys = ("problem", "completion", "split")
+    bare = save(
+        tmp_path / "bare.jsonl",
+        [{k: row[k] for k in keys} for row in rows(first / "samples.jsonl")],
+    )
+    for name, file in (("again", first / "samples.jsonl"), ("bare", bare)):
+        out = run("score", task="gridworld", task_options=SMALL, answers=file, out=tmp_path / name)
+        assert Summary.read(out).figures["mix"].count == 2
+    assert Summary.read(tmp_path / "again").pass_at == Summary.read(first).pass_at != {}
+
+
+def test_a_format_for_no_examples_changes_no_budget(trained, tmp_path):
+    options = {"model": trained("cot"), "count": 1, "budget_ratio": 1}
+    plain = run("eval", out=tmp_path / "plain", **options)
+    other = run("eval", trace="se-cot", out=tmp_path / "other", **options)
+    assert Summary.read(other).procedure.budget == Summary.read(plain).procedure.budget
+
+
+def test_a_setting_of_validation_is_refused_before_training(base, data, tmp_path):
+    options = {
+        "model_name_or_path": base,
+        "dataset_name": data("cot"),
+        "output_dir": tmp_path / "out",
+    }
+    refused(
+        "validation: block_tokens has no effect", "sft", validation={"block_tokens": 9}, **options
+    )
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_change_to_a_study_reaches_the_entry_that_it_names(tmp_path):
+    file = tmp_path / "study.yaml"
+    models = {"Qwen2.5-0.5B": {}, "1.5B": {}}
+    file.write_text(
+        yaml.safe_dump({"tasks": ["gridworld"], "models": models, "methods": {"se-cot": {}}})
+    )
+
+    def changed(flags):
+        return read_design(
+            file, None, parse_arguments(StudySettings, ["f", *flags.split()], "").changes
+        )
+
+    design = changed("--set.models.Qwen2.5-0.5B.path ~/m --set.models.1.5B null")
+    assert {name: entry.path for name, entry in design.models.items()} == {
+        "Qwen2.5-0.5B": str(Path.home() / "m")
+    }
+    for flags in ("--set.methods.se_cot.sft.max_steps 4", "--set.methods.cot null"):
+        with pytest.raises(UserError, match="it has se-cot"):
+            changed(flags)
+    sizes = parse_arguments(
+        DataSettings, "--task game24 --out o --sizes.five-numbers 1".split(), ""
+    ).sizes
+    assert sizes == {"five-numbers": 1}
+
+
+def test_a_method_is_evaluated_with_the_prompt_of_its_data(tmp_path):
+    methods = {
+        "a": {"data": {"task_options": {"prompt": "full"}}},
+        "b": {"from": "a", "eval": {"seed": 1}},
+    }
+    links = schedule(
+        tmp_path, methods, tasks={"gridworld": {"task_options": {"prompt": "compact"}}}
+    ).links
+    assert {links[f"evals/{name}"].values["task_options"]["prompt"] for name in "ab"} == {"full"}

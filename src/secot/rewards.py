@@ -14,6 +14,7 @@ from typing import Any
 from secot.errors import UserError
 from secot.tables import without_padding
 from secot.tasks import BUILT_IN, Task, grade, load_task, parse_problem
+from secot.traces.messages import message_text
 
 __all__ = ["compute_score", "reward_for"]
 
@@ -79,8 +80,7 @@ def _text_of(completion: Completion) -> str:
     if isinstance(completion, str):
         return completion
     replies = [message for message in completion if message.get("role", "assistant") == "assistant"]
-    content = (replies[-1].get("content") if replies else None) or ""
-    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+    return (message_text(dict(replies[-1])) if replies else None) or ""
 
 
 def _cut_off(from_trainer: Mapping[str, Any]) -> list[bool] | None:

@@ -33,7 +33,9 @@ class Settings(BaseModel):
     @classmethod
     def _home_folder(cls, value: Any) -> Any:
         """No shell has seen a path that comes from a file."""
-        return Path(os.path.expanduser(value)) if isinstance(value, Path) else value
+        if isinstance(value, Path) or (isinstance(value, str) and value.startswith("~/")):
+            return type(value)(os.path.expanduser(value))
+        return value
 
     @classmethod
     def help_epilog(cls) -> str | None:

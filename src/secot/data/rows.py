@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +23,9 @@ from secot.models.codec import Codec
 from secot.scratch import hook
 from secot.search.tree import SearchTree
 from secot.tasks import content_key, grade, load_task, parse_problem
-from secot.tasks.base import Message, Task
+from secot.tasks.base import Message, Task, Verdict
+from secot.tasks.reading.final import SPECIAL_TOKEN
+from secot.traces.format import END_THINK, THINK
 from secot.traces.messages import saved_answer
 from secot.traces.writer import NEEDS_PROPOSER, gold_tree, write_trace
 
@@ -118,7 +121,10 @@ class RowMaker:
 
     def _own_trace(self, item: _Item) -> Example:
         _, completion, cut_off = saved_answer(item.given or {}, item.where)
+        completion = _as_a_whole_reply(completion)
         verdict = grade(self.task, item.problem, completion, cut_off)
+        if token := SPECIAL_TOKEN.search(completion):
+            verdict = Verdict("runs past its end", f"there is more text after {token[0]}")
         if verdict.failure is None:
             return self._example(item, completion)
         if self.settings.wrong == "drop":
@@ -166,6 +172,13 @@ class RowMaker:
             lengths["prompt tokens"] = len(codec.prompt_ids(prompt))
             lengths["completion tokens"] = len(codec.completion_ids(completion))
         return lengths
+
+
+def _as_a_whole_reply(text: str) -> str:
+    """Without its writer's end token, and with the think tag that its writer's prompt held."""
+    text = re.sub(rf"(?:{SPECIAL_TOKEN.pattern})\s*\Z", "", text)
+    is_unopened = END_THINK.strip() in text and THINK.strip() not in text
+    return THINK + text if is_unopened else text
 
 
 @lru_cache(maxsize=1)

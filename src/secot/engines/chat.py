@@ -26,6 +26,7 @@ _VLLM_NEUTRAL = {"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
 class Question(NamedTuple):
+    id: str
     messages: Sequence[Message]
     temperature: float
     max_tokens: int | None
@@ -84,7 +85,10 @@ class ChatClient:
         journal, writing = Journal(journal_file), threading.Lock()
 
         def ask_and_save(number: int) -> None:
-            reply = self._ask(questions[number])
+            try:
+                reply = self._ask(questions[number])
+            except UserError as error:
+                raise UserError(f"{questions[number].id}: {error}") from None
             with writing:
                 journal.extend([{"number": number, "reply": reply}])
 
@@ -112,8 +116,8 @@ class ChatClient:
             shown = self.endpoint.without_key(str(choice))
             raise UserError(f"{self.endpoint.url} gave no whole answer: {shown:.300}")
         return Reply(
-            message_text(message) or "",
-            cut_off=ending == "length",
+            self.endpoint.without_key(message_text(message) or ""),
+            cut_off=ending in ("length", "content_filter"),
             prompt_tokens=usage.get("prompt_tokens"),
             completion_tokens=usage.get("completion_tokens"),
             seconds=time.perf_counter() - began,

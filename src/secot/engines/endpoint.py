@@ -1,5 +1,6 @@
 """An OpenAI-compatible server over HTTP: its key, bounded retries, and errors of one line."""
 
+import json
 import os
 import re
 import threading
@@ -15,6 +16,7 @@ from secot.files import Row
 KEY = "SECOT_API_KEY"
 _BUSY = (408, 429, 500, 502, 503, 504, 529)
 _LONGEST_PAUSE = 120
+_SHORTEST_SECRET = 8
 _BROKEN = (httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError)
 
 
@@ -74,8 +76,10 @@ class Endpoint:
             raise UserError(f"cannot use the server {self.url}: {cause}") from None
 
     def without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse."""
-        return text.replace(self._key, "[key]") if self._key else text
+        """Servers quote a key that they refuse. A short one, such as `x`, is no secret."""
+        for spelling in (self._key, self._key.replace("/", "\\/"), json.dumps(self._key)[1:-1]):
+            text = text.replace(spelling, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
+        return text
 
     def close(self) -> None:
         self._client.close()

@@ -56,6 +56,8 @@ class EngineSettings(Settings):
 
     def unused(self) -> dict[str, str]:
         unused = super().unused()
+        if self.shards == 1 and not self.shard_launcher:
+            unused["shard_start_seconds"] = "without shards"
         if self.server:
             unused |= dict.fromkeys(("dtype", "vllm_args"), "on a server that is already running")
         elif self.engine == "transformers":

@@ -48,6 +48,7 @@ def answer_by_chat(
         examples = client.with_steps_kept(asked.examples, prompts[0])
         questions = [
             Question(
+                item.id,
                 [*examples, *prompt],
                 settings.sampling_temperature,
                 settings.max_new_tokens,
@@ -59,7 +60,7 @@ def answer_by_chat(
         replies = client.ask_all(questions, journal)
 
     judge, each = Judge(settings, asked), settings.answers_each
-    conditions, samples = Conditions(budget=settings.max_new_tokens), []
+    conditions, samples = Conditions(budget=settings.chat_budget), []
     for place, item in enumerate(asked.items):
         own = replies[place * each : (place + 1) * each]
         answers = [Answer(reply.text, reply.cut_off, reply.completion_tokens or 0) for reply in own]
@@ -67,7 +68,8 @@ def answer_by_chat(
     decoding = Decoding(
         engine="chat",
         context=client.context,
-        temperature=settings.sampling_temperature,
+        temperature=settings.chat_args.get("temperature", settings.sampling_temperature),
+        top_p=settings.chat_args.get("top_p", 1),
         repetition_penalty=1 if client.is_vllm else None,
         shots=asked.shots,
         chat_args=settings.chat_args,

@@ -8,8 +8,8 @@ from secot.evaluation.samples import Grader, Item
 from secot.evaluation.settings import EvalSettings
 from secot.evaluation.setup import Questions
 from secot.models.provenance import training_keys
-from secot.records.evaluation import Attempt, Conditions, Cost, Sample
-from secot.tasks import content_key, grade
+from secot.records.evaluation import Conditions, Cost, Sample
+from secot.tasks import content_key
 from secot.tasks.base import UNPARSABLE
 
 
@@ -32,12 +32,10 @@ class Judge:
             conditions = conditions.but(seen_in_training=seen)
         graded = self.grader.sample(item, chosen.text, chosen.cut_off, cost, conditions)
         if self.method in ("self-consistency", "pass@k"):
-            return graded.but(attempts=[self._attempt(item, answer) for answer in answers])
+            return graded.but(
+                attempts=[self.grader.attempt(item.problem, a.text, a.cut_off) for a in answers]
+            )
         return graded
-
-    def _attempt(self, item: Item, answer: Answer) -> Attempt:
-        failure = grade(self.task, item.problem, answer.text, answer.cut_off).failure
-        return Attempt(completion=answer.text, correct=failure is None, failure=failure)
 
     def majority(self, item: Item, answers: Sequence[Answer]) -> Answer:
         """An answer that is cut off or unreadable has no vote."""
@@ -45,6 +43,6 @@ class Judge:
         for answer in answers:
             text = None if answer.cut_off else self.task.find_answer(answer.text)
             if text and self.task.check(item.problem, text).failure != UNPARSABLE:
-                ballots.append((answer, self.task.vote(text)))
+                ballots.append((answer, self.task.ballot(item.problem, text)))
         votes = Counter(vote for _, vote in ballots)
         return max(ballots, key=lambda ballot: votes[ballot[1]])[0] if ballots else answers[0]

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from secot.decoding.resumable import resumably
 from secot.engines.opening import open_engine
-from secot.errors import UserError
 from secot.evaluation.by_chat import answer_by_chat, chat_questions
 from secot.evaluation.evaluator import Evaluator
 from secot.evaluation.settings import EvalSettings
@@ -32,7 +31,11 @@ def evaluate(settings: EvalSettings) -> Row:
         asked = chat_questions(settings)
     else:
         asked = Setup.of(settings, None, untrained_shots=2 if settings.method == "tot" else 0)
-    refuse_unsuited_method(settings, asked)
+    learned = asked.origin.format
+    if learned and settings.trace not in (None, learned.trace) and not asked.shots:
+        print(f"without --shots, the model writes {learned.trace} and not --trace", file=sys.stderr)
+        asked.trace_format = asked.origin.steps_format(asked.task)
+    settings.refuse_unsuited(learned, asked.trace_format, asked.shots)
     with open_run(settings.out, "eval", settings, asked.inputs) as run:
         if run.finished:
             return Summary.read(settings.out).dump()
@@ -82,19 +85,6 @@ def _forget_answers_to_other_prompts(evaluator: Evaluator, journal: Path) -> Non
         if Sample.of(row).cost.prompt_tokens != due:
             print("the saved answers are to other prompts, so all are asked again", file=sys.stderr)
             journal.unlink()
-
-
-def refuse_unsuited_method(settings: EvalSettings, asked: Questions) -> None:
-    learned = asked.origin.format.trace if asked.origin.format else None
-    tree_mode, searches = asked.trace_format.tree_mode, settings.method == "tot"
-    if tree_mode and (learned != "se-cot-tree" or settings.sampling_temperature or asked.shots):
-        raise UserError("tree mode decodes greedily, without shots, from a se-cot-tree checkpoint")
-    if searches and (asked.trace_format.trace != "cot" or learned not in (None, "cot")):
-        raise UserError("tot proposes steps in the cot format; use a cot or a pretrained model")
-    if settings.budget_ratio and (tree_mode or searches):
-        raise UserError("budget_ratio applies to whole replies, and not to tree mode or tot")
-    if not tree_mode:
-        settings.refuse_given("block_tokens", "outside tree mode")
 
 
 def _procedure(

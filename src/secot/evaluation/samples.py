@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from secot.records.evaluation import Conditions, Cost, Sample
+from secot.records.evaluation import Attempt, Conditions, Cost, Sample
 from secot.tasks import grade
 from secot.tasks.base import Task, Verdict
 from secot.traces.audit import audit, guess_format
@@ -47,6 +47,10 @@ class Grader(NamedTuple):
             cost=cost,
             conditions=conditions,
         )
+
+    def attempt(self, problem: Any, completion: str, cut_off: bool) -> Attempt:
+        failure = grade(self.task, problem, completion, cut_off).failure
+        return Attempt(completion=completion, correct=failure is None, failure=failure)
 
     @property
     def _tree_mode(self) -> bool:

@@ -7,7 +7,16 @@ from secot.data.card import is_unchanged
 from secot.evaluation.samples import Grader, Item
 from secot.files import Row
 from secot.records.data_card import DataCard
-from secot.records.evaluation import SAMPLES, Conditions, Cost, Procedure, Sample, Summary
+from secot.records.evaluation import (
+    CUT_OFF,
+    SAMPLES,
+    Attempt,
+    Conditions,
+    Cost,
+    Procedure,
+    Sample,
+    Summary,
+)
 from secot.records.origin import Origin
 from secot.tasks import parse_problem
 from secot.traces.messages import saved_answer
@@ -38,5 +47,14 @@ def regrade(grader: Grader, row: Row, where: str, unnamed: Item, ours: bool) -> 
     problem = parse_problem(grader.task, stated, where)
     item = Item(str(row.get("id", unnamed.id)), str(row.get("split", unnamed.split)), problem)
     cost = Cost.of({k: row[k] for k in Cost.model_fields if type(row.get(k)) in (int, float)})
-    conditions = Conditions.of(row, where) if ours else Conditions(in_mix=True)
-    return grader.sample(item, text, cut_off, cost, conditions)
+    # A row that names its split counts in the mix by that. A file's name means nothing.
+    conditions = (
+        Conditions.of(row, where) if ours else Conditions(in_mix=None if "split" in row else True)
+    )
+    sample = grader.sample(item, text, cut_off, cost, conditions)
+    if not (ours and row.get("attempts")):
+        return sample
+    saved = [Attempt.of(attempt, where) for attempt in row["attempts"]]
+    return sample.but(
+        attempts=[grader.attempt(problem, a.completion, a.failure == CUT_OFF) for a in saved]
+    )

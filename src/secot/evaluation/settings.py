@@ -6,8 +6,10 @@ from pydantic import Field, model_validator
 
 from secot.decoding.thoughts import ThoughtSettings
 from secot.engines.settings import NEEDS_TOKENS
+from secot.errors import UserError
 from secot.evaluation.room import Limits
 from secot.evaluation.setup import SetupSettings
+from secot.traces.format import TraceFormat
 
 _METRICS = {
     "single": "success of one answer",
@@ -60,8 +62,13 @@ class EvalSettings(SetupSettings):
         default = 0 if self.method == "single" else 0.8
         return default if self.temperature is None else self.temperature
 
+    @property
+    def chat_budget(self) -> int | None:
+        """Some providers take the budget only under this other name."""
+        return self.max_new_tokens or self.chat_args.get("max_completion_tokens")
+
     def budget(self, tree_mode: bool) -> int:
-        return self.max_new_tokens or (200_000 if tree_mode else 16_384)
+        return self.chat_budget or (200_000 if tree_mode else 16_384)
 
     def limits(self, context: int, tree_mode: bool) -> Limits:
         return Limits(context, self.budget(tree_mode), self.block_tokens, self.budget_ratio)
@@ -81,7 +88,9 @@ class EvalSettings(SetupSettings):
         if self.budget_ratio:
             raise ValueError("budget_ratio counts the solver's tokens, and chat has no tokenizer")
         for key, value in self.chat_args.items():
-            if key in _OURS_IN_A_REQUEST and (value is not None or key in ("model", "messages")):
+            if key in _OURS_IN_A_REQUEST and (
+                value is not None or key in ("model", "messages", "max_tokens")
+            ):
                 raise ValueError(f"chat_args.{key} cannot be given: eval's own settings decide it")
         return self
 
@@ -95,6 +104,20 @@ class EvalSettings(SetupSettings):
         if self.budget_ratio:
             metric += f", at most {self.budget_ratio:g} times as long as the solver's"
         return metric
+
+    def refuse_unsuited(self, learned: TraceFormat | None, steps: TraceFormat, shots: int) -> None:
+        """For a model that has `learned` a format, and is to write the format `steps`."""
+        trace, searches = learned.trace if learned else None, self.method == "tot"
+        if steps.tree_mode and (trace != "se-cot-tree" or self.sampling_temperature or shots):
+            raise UserError(
+                "tree mode decodes greedily, without shots, from a se-cot-tree checkpoint"
+            )
+        if searches and (steps.trace != "cot" or trace not in (None, "cot")):
+            raise UserError("tot proposes steps in the cot format; use a cot or a pretrained model")
+        if self.budget_ratio and (steps.tree_mode or searches):
+            raise UserError("budget_ratio applies to whole replies, and not to tree mode or tot")
+        if not steps.tree_mode:
+            self.refuse_given("block_tokens", "outside tree mode")
 
     def unused(self) -> dict[str, str]:
         unused = super().unused()

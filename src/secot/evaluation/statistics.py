@@ -31,11 +31,11 @@ class Difference(NamedTuple):
     high: float
 
 
-def rate(hits: float, count: int, draws: float | None = None) -> Rate:
-    """`draws` is how many independent draws the `count` answers are worth, if fewer."""
+def rate(hits: float, count: int) -> Rate:
+    """Of independent draws."""
     if not count:
         return Rate(count=0, correct=0, rate=None, low=None, high=None)
-    low, high = wilson(hits / count, draws or count)
+    low, high = wilson(hits / count, count)
     return Rate(count=count, correct=hits, rate=hits / count, low=low, high=high)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from secot.files import Row, read_json, write_json
-from secot.models.checkpoints import START_EXTRAS, config_file, model_hash
+from secot.models.checkpoints import START_EXTRAS, adapter_base, config_file, model_hash
 from secot.models.codec import Codec
 from secot.tasks.base import Task
 
@@ -48,8 +48,10 @@ class Start:
         from secot.models.attention import load_model, whole_models
         from secot.models.embeddings import repair_rows
 
+        # In bfloat16, much of a small adapter would be rounded away as it is merged.
+        dtype = "float32" if adapter_base(self.name) else "auto"
         with whole_models():
-            model = load_model(self.name, "auto", self.trust_remote_code)
+            model = load_model(self.name, dtype, self.trust_remote_code)
         new_rows = [] if known_tokens is None else repair_rows(model, codec, known_tokens)
         write_start(folder, model, codec, {"new_rows": new_rows})
 

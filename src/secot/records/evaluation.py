@@ -120,8 +120,8 @@ class Decoding(Record):
 
     engine: str
     context: int | None
-    temperature: Number
-    top_p: Number = 1
+    temperature: Number | None
+    top_p: Number | None = 1
     repetition_penalty: Number | None = 1
     stop_ids: list[int] | None = None
     shots: int

@@ -72,7 +72,7 @@ class Result:
             procedure.budget.asked if procedure.budget else procedure.max_new_tokens,
             decoding
             and [
-                float(decoding.temperature),
+                float(decoding.temperature or 0),
                 decoding.shots,
                 decoding.shots_format,
                 decoding.search,

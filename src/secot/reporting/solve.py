@@ -16,7 +16,6 @@ from secot.engines.opening import open_engine
 from secot.engines.settings import EngineSettings
 from secot.errors import UserError
 from secot.evaluation.evaluator import Evaluator
-from secot.evaluation.run import refuse_unsuited_method
 from secot.evaluation.samples import Item
 from secot.evaluation.settings import EvalSettings
 from secot.evaluation.setup import Setup
@@ -80,7 +79,7 @@ def solve(settings: SolveSettings) -> Row:
     evaluation = settings.for_evaluation(origin.task, has_solver=not typed.no_verdict)
     item = Item(f"from {where}", "typed", typed.problem)
     setup = replace(Setup.of(evaluation, None, 0, given=[item]), task=typed.task)
-    refuse_unsuited_method(evaluation, setup)
+    evaluation.refuse_unsuited(setup.origin.format, setup.trace_format, setup.shots)
     with open_engine(settings.model, evaluation) as engine:
         evaluator = Evaluator(evaluation, setup, engine.context)
         [row] = evaluator.rows(engine, setup.items)

@@ -11,6 +11,7 @@ A step's settings are the study's section for it, then the task's, the model's a
 
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -59,6 +60,10 @@ class Method(Sections):
     at_steps: list[int] = Field(default=[])
     """Also evaluate these snapshots. Training must keep them: see keep_candidates."""
     evaluate: bool = True
+
+    @property
+    def has_sft(self) -> bool:
+        return self.start is None or self.data is not None or self.sft is not None
 
 
 class Resources(Settings):
@@ -149,13 +154,51 @@ def read_design(file: Path, scale: str | None, changes: Row) -> Design:
     names = [name.strip() for name in scale.split(",")] if scale else []
     if unknown := [name for name in names if name not in scales]:
         raise UserError(f"{file} has no scale {unknown[0]!r}; it has {', '.join(scales)}")
-    layers = (_with_defaults(values), *(scales[name] for name in names), changes)
-    design = Design.of(_without_nulls(merge(*map(_by_name, layers))), str(file))
+    scaled = merge(*map(_by_name, (_with_defaults(values), *(scales[name] for name in names))))
+    design = Design.of(
+        _without_nulls(merge(scaled, _aimed_at(scaled, _by_name(changes)))), str(file)
+    )
     if not design.smoke:
         return design
     return design.model_copy(
         update={"seeds": design.seeds[:1], "title": f"Smoke test: {design.title}"}
     )
+
+
+def _aimed_at(values: Row, changes: Row) -> Row:
+    """Changes whose names are the file's own, so that none adds an entry by mistake."""
+    aimed = dict(changes)
+    for shelf in ("tasks", "models", "methods", "tests"):
+        if not (isinstance(values.get(shelf), dict) and isinstance(changes.get(shelf), dict)):
+            continue
+        entries, aimed[shelf] = values[shelf], {}
+        for name, change in _whole_names(changes[shelf], entries):
+            alike = [known for known in entries if _letters(known) == _letters(name)]
+            if name not in entries and (alike or change is None):
+                raise UserError(
+                    f"{shelf} has no entry {name!r}; it has {', '.join(alike or entries)}"
+                )
+            both = isinstance(change, dict) and isinstance(entries.get(name), dict)
+            aimed[shelf][name] = _aimed_at(entries[name], change) if both else change
+    return aimed
+
+
+def _whole_names(changes: Row, entries: Row, start: str = "") -> Iterator[tuple[str, Any]]:
+    """A flag such as `--set.models.0.5B.path` arrives split at the dot of `0.5B` too."""
+    for part, change in changes.items():
+        name = f"{start}{part}"
+        longer = [known for known in entries if _letters(known).startswith(_letters(f"{name}."))]
+        if name not in entries and longer and isinstance(change, dict):
+            yield from _whole_names(change, entries, f"{name}.")
+        else:
+            hyphenated = (
+                known for known in entries if known.replace("-", "_") == name.replace("-", "_")
+            )
+            yield next(hyphenated, name) if start else name, change
+
+
+def _letters(name: object) -> str:
+    return re.sub("[-_ ]", "", str(name).lower())
 
 
 def _by_name(values: Row) -> Row:

@@ -5,6 +5,7 @@ run once, and earlier results are never touched.
 """
 
 import math
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -152,7 +153,7 @@ class Schedule:
         ):
             if not values.get(key):
                 continue
-            path = Path(values[key])
+            path = Path(os.path.expanduser(values[key]))
             if path.is_relative_to(self.out / "steps"):
                 inputs[key] = str(path.relative_to(self.out))
             elif key in ("dataset_name", "plan") and path.is_dir():
@@ -209,8 +210,7 @@ class _Cell:
     def _merged(self, kind: str, method: Method) -> Row:
         design = self.schedule.design
         task = design.tasks[self.task]
-        layers: list[Sections] = [design, task, design.models[self.model], method]
-        values = merge(*(getattr(layer, kind) or {} for layer in layers))
+        values = self._sections(kind, method)
         recipe = read_config(str(values.pop("config"))) if "config" in values else {}
         recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
         origin = self._origin(method)
@@ -222,12 +222,26 @@ class _Cell:
     def _origin(self, method: Method, depth: int = 0) -> Origin:
         """A method changes the options of the one that it starts from, as a command would."""
         design = self.schedule.design
-        earlier = design.methods.get(method.start or "")
+        task, earlier = design.tasks[self.task], design.methods.get(method.start or "")
+        origin = Origin(task=task.task or self.task, task_options=task.task_options)
         if earlier and depth < len(design.methods):  # `checkpoint` refuses a circle.
-            return self._origin(earlier, depth + 1).with_options(method.task_options)
-        task = design.tasks[self.task]
-        first = Origin(task=task.task or self.task, task_options=task.task_options)
-        return first.with_options(method.task_options)
+            origin = self._origin(earlier, depth + 1)
+        origin = origin.with_options(method.task_options)
+        if not method.has_sft:
+            return origin
+        # A `data` section has the last word on what the model learns.
+        learned = self._sections("data", method).get("task_options") or {}
+        return origin.with_options({k: v for k, v in learned.items() if k in origin.task_options})
+
+    def _sections(self, kind: str, method: Method) -> Row:
+        design = self.schedule.design
+        layers: list[Sections] = [
+            design,
+            design.tasks[self.task],
+            design.models[self.model],
+            method,
+        ]
+        return merge(*(getattr(layer, kind) or {} for layer in layers))
 
     def base(self, method: Method) -> str:
         path = self.schedule.design.models[self.model].path
@@ -245,7 +259,7 @@ class _Cell:
         model, needs = self.base(method), list[Step]()
         if method.start not in (None, BASE):
             model, needs = self.checkpoint(str(method.start), [*trail, name])
-        if method.start is None or method.data is not None or method.sft is not None:
+        if method.has_sft:
             data = schedule.add("data", self.name(name), self.values("data", method))
             paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
             link = self.name(name) if method.grpo is None else self.name(name, "sft")
@@ -292,6 +306,8 @@ def schedule_study(design: Design, out: Path) -> Schedule:
             raise UserError(f"methods.{name}.tasks: the study has no task {min(unknown)!r}")
         if method.tasks is None or task in method.tasks:
             schedule.results += _Cell(schedule, task, model, seed).evaluations(name, method)
+    if not (schedule.out / "steps").exists():  # A study that has begun must be able to go on.
+        _refuse_settings_that_no_step_uses(schedule)
     if schedule.results:
         labels, steps = zip(*schedule.results, strict=True)
         report = {
@@ -302,3 +318,20 @@ def schedule_study(design: Design, out: Path) -> Schedule:
         }
         schedule.add("report", [], report, steps)
     return schedule
+
+
+def _refuse_settings_that_no_step_uses(schedule: Schedule) -> None:
+    """A shared setting need not suit every method, but it must suit one."""
+    design = schedule.design
+    layers = [] if design.smoke else [design, *design.tasks.values(), *design.models.values()]
+    for kind in Sections.model_fields:
+        sections = [getattr(layer, kind) or {} for layer in layers]
+        excused = {key for section in sections for key in section.get("allow_unused", [])}
+        steps = [step.settings() for step in schedule.steps.values() if step.kind == kind]
+        for key in {key for section in sections for key in section} - excused if steps else ():
+            if all(key in settings.unused() for settings in steps):
+                given = steps[0].model_copy(update={"allow_unused": []})
+                try:
+                    given.refuse_given(key, steps[0].unused()[key])
+                except UserError as error:
+                    raise UserError(f"{kind}.{error}") from None

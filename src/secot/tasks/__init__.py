@@ -85,6 +85,6 @@ def source_hashes(task: Task[Any]) -> dict[str, str]:
 
 
 def code_hash(task: Task[Any]) -> dict[str, str]:
-    """Of the files of a user's task. A built-in task has secot's version instead."""
+    """Of the files of a user's task. A built-in task has none."""
     hashes = [file_hash(file) for file in own_files(type(task))]
     return {TASK_CODE: f"{stable_hash(hashes):x}"} if hashes else {}

@@ -156,6 +156,10 @@ class Task(ABC, Generic[P]):
         """Metrics besides `correct`, from the answer and the actions that the trace lists."""
         return {}
 
+    def ballot(self, problem: P, answer: str) -> str:
+        """`vote`, for a task whose answers are read in the light of the question."""
+        return self.vote(answer)
+
     def vote(self, answer: str) -> str:
         """The form in which equal answers count together, for self-consistency."""
         return " ".join(answer.lower().split())

@@ -136,6 +136,9 @@ class Gsm8k(Task[Problem]):
             return Verdict("wrong value", f"expected {problem.result}")
         return Verdict()
 
+    def ballot(self, problem: Problem, answer: str) -> str:
+        return str(read_number(answer, problem.question))
+
     def vote(self, answer: str) -> str:
         number = read_number(answer)
         return answer if number is None else str(number)

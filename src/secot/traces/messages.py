@@ -27,6 +27,8 @@ def saved_answer(row: Row, where: str) -> tuple[Any, str, bool]:
             raise UserError(f"{where}: the row lacks the key {key!r}")
     text = row["completion"]
     if isinstance(text, list) and text and isinstance(text[-1], dict):
+        if (role := text[-1].get("role", "assistant")) != "assistant":
+            raise UserError(f"{where}: the completion's last message is from {role!r:.20}")
         text = message_text(text[-1])
     if not isinstance(text, str):
         raise UserError(f"{where}: completion must be a string or a list of messages")

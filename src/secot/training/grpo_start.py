@@ -24,6 +24,7 @@ from secot.training.corpus import Coverage
 from secot.training.grpo_problems import Problems
 from secot.training.grpo_settings import GrpoSettings, rollout_length
 from secot.training.lineage import begin_checkpoint, spells_out
+from secot.training.validation import refuse_unsuited_validation
 
 _CHUNK = 64
 
@@ -31,6 +32,7 @@ _CHUNK = 64
 def prepare(problems: Problems, config: Any) -> Checkpoint:
     """Every rank calls this, and gets the checkpoint's record."""
     settings = problems.settings
+    refuse_unsuited_validation(settings, problems.origin, problems.task)
     codec = Codec.load(settings.model_name_or_path, settings.trust_remote_code)
     ranks.on_first_rank(lambda: _save_start(problems, codec))
     pairs = problems.training()

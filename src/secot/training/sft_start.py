@@ -12,11 +12,13 @@ from secot.records.checkpoint import Checkpoint
 from secot.training.corpus import Corpus, TokenCounts, tokenize
 from secot.training.lineage import begin_checkpoint, spells_out
 from secot.training.sft_settings import SftSettings
+from secot.training.validation import refuse_unsuited_validation
 
 TOKENS, ORDER = "tokens.bin", "order.json"
 
 
 def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
+    refuse_unsuited_validation(settings, corpus.origin, corpus.task)
     codec, known = settings.start.codec(corpus.task, corpus.texts())
     with (settings.work / TOKENS).open("wb") as file:
         counts, limit = tokenize_within_limit(settings, corpus, codec, file)

@@ -15,7 +15,7 @@ _LINK = re.compile(
     r",? (?:that )?){1,4}"
 )
 _NEW_CLAUSE = re.compile(r"(?:, and|,| and) (?=[\w' -]{1,80}? (?:is|are) )")
-_NO_CLAIM = re.compile(r"(?i)^let's\b|:\.$")
+_NO_CLAIM = re.compile(r"(?i)^let's\b(?! (?:assume|suppose|say))|:\.$")
 
 
 def proof_steps(lines: Sequence[str]) -> list[str]:

@@ -15,6 +15,10 @@ _OPERATOR_WORDS = {"x": "*", "times": "*", "multiplied by": "*", "divided by": "
 _OPERATOR_WORDS |= {"plus": "+", "minus": "-"}
 _OPERATOR_WORD = re.compile(rf"(?ai)(?<=[0-9) ])(?:{'|'.join(_OPERATOR_WORDS)})(?= {{0,3}}[0-9(])")
 _UNWRITTEN_PRODUCT = re.compile(r"(?<=[0-9)])(?=\()|(?<=\))(?=[0-9])")
+_NOT_ARITHMETIC = re.compile(
+    r"(?i)\b(?:squared|cubed|sqrt|root|factorial)\b|\u2260"
+    r"|(?:\bnot|n't) (?:equal |make )?(?:to )?24"
+)
 _EQUATION = re.compile(
     r"(?:\\?[a-z]{1,9}(?=\()|[-+*/()0-9=^!%|\u221a\u00b2\u00b3 \t]|\.(?=[0-9]))+", re.IGNORECASE
 )
@@ -48,7 +52,9 @@ def read_expression(answer: str) -> str:
     if len(answer) > MAX_CHARS:
         raise ValueError(f"the answer is over {MAX_CHARS:,} characters")
     # An expression may run over a line break, beside an operator.
-    text = re.sub(r"(?<=[-+*/(])\s*\n|\n\s*(?=[+/)])", " ", plain(answer))
+    text = re.sub(r"(?<=[-+*/(])\s*\n|\n\s*(?=[+/)]|[-*][^=\n]*(?:\n|$))", " ", plain(answer))
+    if _NOT_ARITHMETIC.search(text):
+        raise ValueError("the answer denies its expression, or uses a power or a root")
     mentions = expression_mentions(text)
     if not mentions:
         raise ValueError("the answer holds no expression")

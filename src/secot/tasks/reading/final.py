@@ -26,14 +26,20 @@ MAX_PASSAGE_CHARS = 10_000
 _CONTEXT_CHARS = 200
 
 HEDGE = re.compile(
-    r"(?i)\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might) (?:also )?be)\b"
+    r"(?i)\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|but actually"
+    r"|(?:could|might) (?:also )?be)\b"
 )
 _DOUBT = re.compile(
     r"(?i)\b(?:wait|wrong|incorrect|mistake|cannot|can't|unable|impossible|unknown|no solution"
     r"|not (?:possible|sure|right|correct|enough)|(?:do|does)(?: not|n't) (?:know|work))\b"
 )
+_SECOND_THOUGHT = re.compile(
+    r"(?i)(?:^|[.!\n])[ *]{0,9}(?:wait|actually|alternatively|correction|oops|sorry|no[,.])"
+    r"|\bmade (?:a mistake|an error)"
+)
+_PLEASANTRY = re.compile(r"(?i)\b(?:hope (?:this|that|it)|let me know|feel free|would you like)\b")
 _TRACE_MARKER = re.compile(r"\[SEP[1-4]\]")
-_SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<eos>|<end_of_turn>")
+SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<eos>|<end_of_turn>")
 _NEXT_QUESTION = re.compile(r"\n[ *#\[]{0,6}(?:Q|Question|Problem|Input|Human|User)[*\]]{0,2}:")
 _MARK = re.compile(
     r"(?P<box>\\(?:boxed|fbox) ?\{)"
@@ -45,6 +51,9 @@ _MARK = re.compile(
     r"|^[#* ]{0,9}(?:final )?answer[* \r]{0,4}$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_AFTER_A_BOX = re.compile(
+    r"[$\\) ]{0,5}(hundred|thousand|[mb]illion|[/*^+] ?[0-9]+|- ?[0-9]+(?! ?[a-z]))"
+)
 _HEADING = re.compile(r"[ *]{0,4}(?:[0-9]{1,2}[.):] |[^\W\d]{1,30}[ :])[^\n]{0,200}\n\s{0,9}\S")
 
 
@@ -55,6 +64,7 @@ class Mention(NamedTuple):
     start: int
     end: int
     unit: str = ""
+    """A unit that can be converted into another, such as minutes."""
     size: int = 1
     """Among unmarked values the largest wins: a whole expression, and not one of its steps."""
 
@@ -89,15 +99,16 @@ def final_answer(reply: str, form: AnswerForm | None) -> str | None:
             return None
         return _with_rivals(said, block, form) if form else block.text
 
-    said = _SPECIAL_TOKEN.sub("\n", said).strip()
+    said = SPECIAL_TOKEN.sub("\n", said).strip()
     # A model that does not stop makes up another question, and answers that too.
     own_turn = _NEXT_QUESTION.split(said, maxsplit=1)[0].rstrip()
     for text in dict.fromkeys((own_turn, said)):
         if marked := _last_block(text) or _last_mark(text, form):
-            return _with_rivals(text, marked, form)
+            return None if _is_taken_back(text, marked, form) else _with_rivals(text, marked, form)
     if "answer>" in said:
         return None  # A block that is garbled is not prose.
-    return _closing(_sentences(said[-MAX_PASSAGE_CHARS:], form), form)
+    endings = (text[-MAX_PASSAGE_CHARS:] for text in dict.fromkeys((own_turn, said)))
+    return next(filter(None, (_closing(_sentences(text, form), form) for text in endings)), None)
 
 
 def hedges(text: str, mentions: Sequence[Mention]) -> bool:
@@ -110,6 +121,18 @@ def hedges(text: str, mentions: Sequence[Mention]) -> bool:
     )
 
 
+def _is_taken_back(text: str, marked: _Marked, form: AnswerForm) -> bool:
+    """`The answer is 18. Wait, it is 19.` A second thought that ends in the same value is none."""
+    passage = text[marked.start : marked.start + MAX_PASSAGE_CHARS]
+    if not (thought := _SECOND_THOUGHT.search(passage, 1)):
+        return False
+    own = form.mentions(plain(marked.text))
+    size = max((mention.size for mention in own), default=1)
+    sentences = _sentences(passage[thought.start() :], form)
+    later = [m for sentence in sentences for m in form.mentions(plain(sentence)) if m.size >= size]
+    return bool(later) and later[-1].value not in {mention.value for mention in own}
+
+
 def _last_block(text: str) -> _Marked | None:
     start = text.rfind("<answer>", 0, max(text.rfind("</answer>"), 0))
     if start < 0:
@@ -120,10 +143,13 @@ def _last_block(text: str) -> _Marked | None:
 
 def _last_mark(text: str, form: AnswerForm) -> _Marked | None:
     """The last mark that is followed by a value, or by an admission that there is none."""
+    until = len(text)
     for mark in reversed(deque(_MARK.finditer(text), MAX_MARKS)):
-        found = _boxed(text, mark) if mark["box"] else _labelled(text, mark, form)
+        # What follows a later mark has been tried already.
+        found = _boxed(text, mark) if mark["box"] else _labelled(text, mark, until, form)
         if found and (form.mentions(plain(found.text)) or _DOUBT.search(found.text)):
             return found
+        until = until if mark["box"] or mark["hashes"] else mark.end()
     last_line = text.rpartition("\n")[2]
     if last_line.startswith("A:") and len(sentences_of(last_line[:MAX_PASSAGE_CHARS])) == 1:
         return _Marked(last_line[2:].strip(), len(text) - len(last_line), len(text))
@@ -137,15 +163,19 @@ def _boxed(text: str, mark: re.Match[str]) -> _Marked | None:
         if depth == 0:
             end = mark.end() + brace.end()
             content = text[mark.end() : end - 1]
-            # The scale of `\boxed{18} thousand` is part of the value.
-            scale = re.match(r"[$\\) ]{1,5}(hundred|thousand|[mb]illion)", text[end : end + 20])
-            return _Marked(f"{content} {scale[1]}" if scale else content, mark.start(), end)
+            # A sign, a denial, a scale or more arithmetic beside a box is part of its value.
+            lead = re.search(
+                r"(?:-|\bnot )(?=[$\\(]{0,3}$)", text[max(mark.start() - 8, 0) : mark.start()]
+            )
+            tail = _AFTER_A_BOX.match(text, end)
+            value = f"{lead[0] if lead else ''}{content}{f' {tail[1]}' if tail else ''}"
+            return _Marked(value, mark.start(), end)
     return None
 
 
-def _labelled(text: str, mark: re.Match[str], form: AnswerForm) -> _Marked | None:
+def _labelled(text: str, mark: re.Match[str], until: int, form: AnswerForm) -> _Marked | None:
     """What a label introduces: a short value, or else the conclusion of its paragraph."""
-    passage = text[mark.end() : mark.end() + MAX_PASSAGE_CHARS]
+    passage = text[mark.end() : min(until, mark.end() + MAX_PASSAGE_CHARS)]
     opens_line = mark.start() == 0 or text[mark.start() - 1] == "\n"
     if mark["hashes"] and opens_line and _HEADING.match(passage):
         return None
@@ -195,6 +225,8 @@ def _with_rivals(text: str, marked: _Marked, form: AnswerForm) -> str:
 
 def _closing(sentences: Sequence[str], form: AnswerForm) -> str | None:
     """The last sentence that states a value, unless the reply goes on to doubt it."""
+    while sentences and _PLEASANTRY.search(sentences[-1]):
+        sentences = sentences[:-1]
     if sentences and sentences[-1].rstrip("*").endswith(":"):
         return None  # The reply breaks off.
     best, best_size = None, 0
@@ -214,11 +246,18 @@ def _sentences(text: str, form: AnswerForm) -> list[str]:
     if not form.is_list:
         return sentences
     joined = []
-    for is_item, run in groupby(sentences, lambda sentence: _is_one_item(sentence, form)):
+    for is_item, run in groupby(sentences, lambda sentence: _holds_only_items(sentence, form)):
         group = list(run)
         joined += [" ".join(group)] if is_item else group
     return joined
 
 
-def _is_one_item(sentence: str, form: AnswerForm) -> bool:
-    return [mention.size for mention in form.mentions(plain(sentence))] == [1]
+def _holds_only_items(sentence: str, form: AnswerForm) -> bool:
+    """Whether a line is one item of a list, or several items and no other word."""
+    text = plain(sentence)
+    mentions = form.mentions(text)
+    if len(mentions) != 1:
+        return False
+    items = mentions[0].value
+    is_bare = isinstance(items, tuple) and len(items) == len(re.findall(r"\w+", text))
+    return mentions[0].size == 1 or is_bare

@@ -17,10 +17,10 @@ MAX_CHARS = 2_000
 _SCALES = {"dozen": 12, "hundred": 100, "k": 1000, "thousand": 1000}
 _SCALES |= {"million": 10**6, "billion": 10**9, "trillion": 10**12}
 _PARTS = {"half": Fraction(1, 2), "third": Fraction(1, 3), "quarter": Fraction(1, 4)}
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
+_SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
 _WORDS = {
     word: value
-    for value, word in enumerate(f"{_UNITS} fifteen sixteen seventeen eighteen nineteen".split())
+    for value, word in enumerate(f"{_SMALL} fifteen sixteen seventeen eighteen nineteen".split())
 } | {
     word: 10 * value
     for value, word in enumerate("twenty thirty forty fifty sixty seventy eighty ninety".split(), 2)
@@ -35,18 +35,28 @@ _NUMBER = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _NUMBER_WORD = re.compile(
-    rf"(?ai)(?<!no )(?<!each )(?<!this )(?<!that )\b(?:{'|'.join(_WORDS)})\b(?! of)"
+    rf"(?ai)(?<!no )(?<!each )(?<!this )(?<!that )\b(?:{'|'.join(_WORDS)})"
+    rf"(?:(?<=ty)[ -](?:{'|'.join(_SMALL.split()[1:10])}))?\b(?! of)"
 )
-_UNIT = re.compile(r" {0,3}(%|(?!or\b|and\b|maybe\b|but\b|if\b|per\b)[a-z]{1,20}+)", re.IGNORECASE)
+_MEASURE = re.compile(
+    r"(?i) {0,3}(%|(?:second|minute|min|hour|day|week|month|year|cent|dollar|inch|inche"
+    r"|foot|feet|yard|mile|(?:kilo|centi|milli)?(?:meter|metre|gram|liter|litre)|[kcm]?m|kg"
+    r"|ounce|pound|ton|cup|pint|quart|gallon|pair)(?=s?\b))"
+)
 
 _CHANGED_BEFORE = re.compile(
-    r"(?i)(?:\b(?:not|never|(?:more|less|fewer|greater) than|half(?: of)?|twice|root of|minus)"
+    r"(?i)(?:\b(?:not|never|(?<!left )over|under|"
+    r"(?:more|less|fewer|greater) than|half(?: of)?|twice|root of|minus)"
     r"|n't(?: be)?|\bnot be|[<>\u2264\u2265\u2260\u221a\u00b1^]|\\[a-z]+|[a-z]\()[ {]*$"
 )
 _CHANGED_AFTER = re.compile(
-    r"(?i)e[-+]?[0-9]|[\u00b2\u00b3\u00bc-\u00be+]| {0,3}(?:[\^\u03c0]|\\[a-z]"
+    r"(?i)e[-+]?[0-9]|(?-i:[MB])\b|[\u00b2\u00b3\u00bc-\u00be+]| {0,3}(?:[\^\u03c0]|\\[a-z]"
     r"|(?:squared|cubed|halves|thirds|tenths|hundred|thousand|[mb]illion"
     r"|or (?:more|less|fewer|so)|is (?:not|wrong|incorrect))\b)"
+)
+_BOUND = re.compile(r"(?i)\b(?:at (?:least|most)|up to) *$")
+_ASKS_FOR_A_BOUND = re.compile(
+    r"(?i)\b(?:least|most|minimum|maximum|needs?|must|should|can|enough)\b"
 )
 _JOINED = re.compile(
     r"(?i)[^a-z]*|\s*x\s*|\s*(?:hours?|minutes?|dollars?|feet|foot|years?)\s*"
@@ -61,21 +71,25 @@ _INCIDENTAL = re.compile(
 def number_mentions(text: str, question: str = "") -> list[Mention]:
     """The numbers of a plain text. Words count as numbers only where there are no digits."""
     if not re.search("[0-9]", text):
-        text = _NUMBER_WORD.sub(lambda word: str(_WORDS[word[0].lower()]).ljust(len(word[0])), text)
+        text = _NUMBER_WORD.sub(lambda word: str(_spelled(word[0])).ljust(len(word[0])), text)
     mentions = []
     for match in _NUMBER.finditer(text):
         value = Fraction(match["digits"].replace(",", "").removesuffix(":00"))
         value += _PARTS.get((match["part"] or "").lower(), 0)
         scale = (match["scale"] or "").lower()
         # To "How many dozen?", the answer "7 dozen" is 7.
-        if scale and not re.search(rf"(?i)\b(?:many|in|of) {scale}s?\b", question):
+        if scale and not re.search(rf"(?i)\b(?:many|in|number of) {scale}s?\b", question):
             value *= _SCALES[scale]
         if match["sign"] or match["late_sign"]:
             value = -value
-        word = _UNIT.match(text, match.end())
-        unit = "dollar" if "$" in match[0] else word[1].lower().removesuffix("s") if word else ""
+        measure = _MEASURE.match(text, match.end())
+        unit = "dollar" if "$" in match[0] else measure[1].lower() if measure else ""
         mentions.append(Mention(value, *match.span(), unit))
     return mentions
+
+
+def _spelled(words: str) -> int:
+    return sum(_WORDS[word] for word in re.split("[ -]", words.lower()))
 
 
 NUMBER = AnswerForm(number_mentions, reach=2)
@@ -88,21 +102,26 @@ def read_number(answer: str, question: str = "") -> Fraction | None:
     if len(answer) > MAX_CHARS:
         return None
     text = " ".join(plain(answer).splitlines())
-    if hedges(text, number_mentions(text, question)):
+    if hedges(text, number_mentions(text, question)):  # `18 or 19`
         return None
-    stressed = [span for span in BOLD.findall(answer) if re.search("[0-9]", span)]
-    text = _result_of(_without_working(answer, question) or text)
+    text = _result_of(_without_working(answer, question) or text)  # `9 * 2 = 18` is `18`.
     mentions = number_mentions(text, question)
-    stressed_values = {m.value for span in stressed for m in number_mentions(plain(span), question)}
-    if len(stressed_values) == 1:
-        mentions = [m for m in mentions if m.value in stressed_values] or mentions
+    mentions = _prefer(mentions, lambda m: not re.match("-[a-z]", text[m.end : m.end + 2]))  # 5-day
 
-    mentions = _prefer(mentions, lambda m: not re.match("-[a-z]", text[m.end : m.end + 2]))
+    bold = _bold_value(answer, question)
     joined = {m for pair in pairwise(mentions) if _are_joined(text, *pair) for m in pair}
-    if any(_leads(text, mention) for mention in joined):
+    if any(_leads(text, mention) or mention.value == bold for mention in joined):  # `17, **18**`
         return None
-    mentions = [m for m in mentions if m not in joined and not _is_changed(text, m)]
+    mentions = _prefer(mentions, lambda m: m.value == bold)
+    mentions = [m for m in mentions if m not in joined and not _is_changed(text, m, question)]
     return _the_one_stated(text, mentions, question)
+
+
+def _bold_value(answer: str, question: str) -> Hashable:
+    """None unless exactly one number is bold."""
+    spans = [plain(span) for span in BOLD.findall(answer) if re.search("[0-9]", span)]
+    values = {mention.value for span in spans for mention in number_mentions(span, question)}
+    return values.pop() if len(values) == 1 else None
 
 
 def _without_working(answer: str, question: str) -> str | None:
@@ -119,13 +138,13 @@ def _without_working(answer: str, question: str) -> str | None:
 
 
 def _values(text: str) -> set[Hashable]:
-    spelled = {Fraction(_WORDS[word.lower()]) for word in _NUMBER_WORD.findall(text)}
+    spelled = {Fraction(_spelled(word)) for word in _NUMBER_WORD.findall(text)}
     return {mention.value for mention in number_mentions(text)} | spelled
 
 
 def _result_of(text: str) -> str:
     """Without remarks in brackets, and without the arithmetic that leads to the result."""
-    outside = re.sub(r"(?<![a-z])\([^()]*\)", " ", text)
+    outside = re.sub(r"(?<![a-z])\((?![0-9,. ]+\))[^()]*\)", " ", text)
     if number_mentions(outside) and not re.search(r"[-+*/]\s*\(|\)\s*[-+*/]|[0-9]\(", text):
         text = outside
     sides = re.split(r"=>?|->|[\u2192\u21d2]", text)
@@ -141,12 +160,17 @@ def _are_joined(text: str, one: Mention, other: Mention) -> bool:
     between = text[one.end : other.start]
     if one.value == other.value and not re.search(r"[-+*/x]|plus|times", between):
         return False
+    same_noun = re.fullmatch(r"( [A-Za-z]+)[,;] ?", between)  # `18 eggs, 19 eggs`
+    if same_noun and text.startswith(same_noun[1], other.end):
+        return True
     return bool(_JOINED.fullmatch(" ".join(between.split())))
 
 
-def _is_changed(text: str, mention: Mention) -> bool:
+def _is_changed(text: str, mention: Mention, question: str) -> bool:
     """Whether the words around a number deny it, bound it or compute with it."""
     before = text[max(mention.start - 20, 0) : mention.start]
+    if _BOUND.search(before) and not _ASKS_FOR_A_BOUND.search(question):
+        return True
     return bool(_CHANGED_BEFORE.search(before) or _CHANGED_AFTER.match(text, mention.end))
 
 

@@ -31,6 +31,9 @@ _REPLACEMENTS = [
         (r"\\(?:[()\[\],;: \\]|q?quad|displaystyle|(?:begin|end)\{[a-z*]{1,12}\})", " "),
         (r'```[a-z]{0,12}|`|"""|</?(?:answer|b|strong)>', " "),
         (r"<<[^<>]{1,200}+>>", ""),  # GSM8K's calculator notes.
+        (r"(?<= )!=|\\neq?(?![a-z])", "\u2260"),
+        (r">=", "\u2265"),
+        (r"<=", "\u2264"),
     )
 ]
 

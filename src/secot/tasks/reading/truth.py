@@ -9,10 +9,14 @@ MAX_CHARS = 2_000
 
 _TRUTH = re.compile(
     r"(?i)(?P<question>\btrue or false[\"']?[:?]"
+    r"|\bif\b[^.:\n]{0,120}?\bwould be (?:true|false)\b"
     r"|\b(?:if|whether)\b[^.,:\n]{0,120}?\b(?:true|false)\b(?: or false)?)"
-    r"|(?P<denial>(?:\bnot|n't|\bnever) (?:be )?)?\b(?P<word>true|false)\b"
+    r"|(?P<denial>(?:not|n't|\bnever)\s{1,4}(?:be\s{1,4})?)?\b(?P<word>true|false)\b"
 )
-_UNDECIDED = re.compile(r"(?i)\b(?:neither|unknown|uncertain|necessarily|determined?|or not)\b")
+_UNDECIDED = re.compile(
+    r"(?i)\b(?:neither|unknown|uncertain|necessarily|undetermined|or not|not the case)\b"
+    r"|(?:not|n't|unable to|impossible to) (?:be )?determine"
+)
 
 
 def truth_mentions(text: str) -> list[Mention]:
@@ -20,8 +24,17 @@ def truth_mentions(text: str) -> list[Mention]:
     return [
         Mention((match["word"].lower() == "true") != bool(match["denial"]), *match.span())
         for match in _TRUTH.finditer(text)
-        if not match["question"]
+        if not match["question"] and not _grants_a_step(text, match)
     ]
+
+
+def _grants_a_step(text: str, match: re.Match[str]) -> bool:
+    """`It is true that Sam is a cat` is part of a proof. `So it is true that` ends one."""
+    concludes = re.search(
+        r"(?i)\b(?:so|therefore|thus|hence|answer)\b",
+        text[max(match.start() - 40, 0) : match.start()],
+    )
+    return match[0].lower() == "true" and text.startswith(" that", match.end()) and not concludes
 
 
 TRUTH = AnswerForm(truth_mentions, reach=40)
