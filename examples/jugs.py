@@ -37,6 +37,8 @@ class Puzzle(NamedTuple):
 
 
 class Jugs(Task[Puzzle]):
+    """Measure an amount of water with two jugs."""
+
     axes = ("large",)
 
     def parse(self, row: dict[str, Any]) -> Puzzle:

@@ -70,6 +70,8 @@ MARKS = [
     "Let me see.\nTherefore, the result is **@**.\nI hope this helps!",
     "So it is @.\nI hope this helps! Let me know if you need one more example!",
     "So it is @.\nQuestion: And another?\nIt is ~.",
+    "The answer is ~. Wait, no. The result is @.",
+    "A common mistake is to say the answer is ~. The result is @.",
     "The answer is @. Wait, let me check that. Yes, it is @.",
 ]
 NO_ANSWER = [
@@ -95,6 +97,7 @@ NO_ANSWER = [
     "@\nThat is wrong, and I cannot solve it.",
     "The answer is @.\nFinal answer: unknown",
     "The answer is @. Actually no, it is ~.",
+    "Answer: @. Wait, that hits a snag.",
     "The answer is @. Alternatively, it could be ~.",
     "<answer>@</answer> Wait, I made a mistake. The final answer is \\boxed{~}.",
 ]
@@ -131,6 +134,8 @@ SPELLINGS = {
             "<answer>\n9 rolls were sold.\nShe takes $18.\n</answer>",
             "<answer>18\nEach roll brings 4 / 2 = 2.</answer>",
             "The answer is eighteen.",
+            "Therefore, by selling the last 6 rolls at $3 each, Ann takes $18.",
+            "So she takes $18. Check: 18 / 2 = 9.",
             "The answer is 18, not 19.",
             "The answer is $18, or 1800 cents.",
             "\\boxed{\\dfrac{36}{2}}",
@@ -146,6 +151,7 @@ SPELLINGS = {
                 "18\\pi; 18 + 1; 18 * (1 + 1); 18(2); half of 18; negative 18; $-18; \u221218; "
                 "18 dollars, 19 dollars; 17, **18**, 19; between 17 and **18**; 18 (19, 20); 18M; "
                 "18 eggs or 19 ducks; $18 or 19 instead; 18 but actually 19; x != 18; x >= 18; "
+                "She does not take $18; It could be 18; 18 if it rains, but 7 if not; "
                 "at least 18; over 18; twenty-eight; "
                 "1,18; 118; 18 dollars and 50 cents; 18 hours 30 minutes; 18 (or 19); 18 - 1 = 17"
             ).split("; ")
@@ -157,6 +163,7 @@ SPELLINGS = {
         True: [
             "\\boxed{\\left(10-4\\right) \\cdot \\left(13-9\\right) = 24}",
             "<answer>(10 - 4)(13 - 9)</answer>",
+            "<answer>(10 - 4) \\* (13 - 9)</answer>",
             "The answer is (10 minus 4) times (13 minus 9).",
             "Use (10 - 4) * (13 - 9) = 24\n1. 10 - 4 = 6\n2. 13 - 9 = 4\n3. 6 * 4 = 24",
             "So (10 - 4) * (13 - 9) = 6 * 4 = 24.\n\\boxed{24}",
@@ -181,6 +188,7 @@ SPELLINGS = {
     "prontoqa": {
         True: [
             "Sam is not cold. False",
+            "The answer is False, because it is true that felines are not cold.",
             "So the statement cannot be true.",
             "<answer>not **True**</answer>",
             "We can determine that the statement is false.",
@@ -193,6 +201,7 @@ SPELLINGS = {
         ],
         False: [
             "<answer>not false</answer>",
+            "We cannot say that the statement is false.",
             "It is not the case that the statement is false.",
             "<answer>true/false</answer>",
             "<answer>neither true nor false</answer>",
@@ -206,6 +215,8 @@ SPELLINGS = {
             "The shortest path is: Up \u2192 Right \u2192 Right \u2192 Up.",
             '<answer>["up", "right", "right", "up"]</answer>',
             "<answer>U R R U</answer>",
+            "\\boxed{URRU}",
+            "The shortest path is **up 1 time, right, right, up** (4 moves).",
             "The path is:\nup right\nright up",
             "<answer>Go up, then right 2 times, and then up to reach the goal.</answer>",
             "Final answer:\n1. Move up to (0, 1)\n2. Right\n3. Right\n4. Up",

@@ -135,6 +135,29 @@ def test_the_record_holds_what_was_sent_and_never_the_key(options):
     assert not any(KEY in path.read_text() for path in out.iterdir())
 
 
+def test_a_refused_prompt_is_named_and_can_be_counted(options):
+    def answer(body):
+        return (400, {"error": "filtered"}) if "37 bags" in str(body) else solve(body)
+
+    with serving(answer) as (url, bodies):
+        refused("test-2: .*filtered", "eval", server=url, **options)
+        run("eval", server=url, **options | {"refused": "count"})
+    assert [row["failure"] for row in rows(options["out"] / "samples.jsonl")].count("cut off") == 1
+    assert len(bodies) == 7
+
+
+def test_a_study_takes_the_name_of_a_served_model(options, tmp_path):
+    study = {
+        "tasks": {"gsm8k": {"task_options": options["task_options"]}},
+        "models": {"theirs": {"path": "their-model"}},
+        "methods": {
+            "chat": {"from": "base", "eval": {"engine": "chat", "server": "http://127.0.0.1:9"}}
+        },
+    }
+    run("study", save(tmp_path / "study.yaml", [study]), dry_run=True, out=tmp_path / "study")
+    assert not (tmp_path / "study").exists()
+
+
 def test_a_server_that_hangs_is_named(options):
     with serving(lambda body: time.sleep(0.5) or (None, None)) as (url, _):
         refused("timed out", "eval", server=url, timeout_seconds=0.1, **options)

@@ -9,7 +9,7 @@ from support import ROOT, WORLD, document, execute, program, refused, rows, run,
 
 from secot import cli
 from secot.flags import parse_arguments
-from secot.records.runs import exclusive
+from secot.records.folders import exclusive
 from secot.training.sft import SftSettings
 
 

@@ -75,6 +75,12 @@ def test_many_unreadable_answers_are_pointed_out(tmp_path, capsys, unreadable, s
     assert "\x1b" not in printed
 
 
+def test_edited_traces_keep_the_prompt_of_their_data_set(data, tmp_path):
+    file = data("cot") / "train.jsonl"
+    out = run("data", task="gridworld", traces=file, name="mine", out=tmp_path)
+    assert rows(out / "train.jsonl") == rows(file)
+
+
 def test_a_trace_is_one_whole_reply_of_the_assistant(tmp_path):
     def build(completion):
         file = save(tmp_path / "t.jsonl", [{"problem": SUMS[0], "completion": completion}])

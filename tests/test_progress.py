@@ -7,7 +7,8 @@ from support import document, rows, run
 from secot import progress as module
 from secot.errors import Interrupted
 from secot.progress import PROGRESS_FILE, duration, progress, read_progress
-from secot.records.runs import begin_run, exclusive
+from secot.records.folders import exclusive
+from secot.records.runs import begin_run
 from secot.study.design import read_design
 from secot.study.slurm import job_name
 from secot.study.steps import schedule_study

@@ -153,15 +153,23 @@ def test_only_true_repeats_are_joined_as_seeds(trained, tmp_path, first, second,
 
 
 def test_seeds_of_training_are_joined_only_if_the_recipe_is_the_same(base, data, tmp_path):
-    def result(seed, rate):
+    def result(seed, rate, start=base):
         model = tmp_path / f"model-{seed}"
-        options = {"model_name_or_path": base, "dataset_name": data("direct"), **ONE_STEP}
+        options = {
+            "model_name_or_path": start,
+            "save_minutes": 1 + seed,
+            "dataset_name": data("direct"),
+            **ONE_STEP,
+        }
         run("sft", output_dir=model, seed=seed, learning_rate=rate, **options)
         out = run("eval", model=model, count=1, max_new_tokens=2, out=tmp_path / str(seed))
         return Result(out, "m", Summary.read(out))
 
     first, same, other = result(0, "2e-5"), result(1, "2.0e-5"), result(2, "3e-5")
-    assert [len(comparisons([first, each])[0]) for each in (same, other)] == [1, 2]
+    assert [len(m.results) for m in comparisons([first, other, same])[0]] == [2, 1]
+    # The same last stage, after first stages that differ.
+    stages = [result(10 + parent, "2e-5", tmp_path / f"model-{parent}") for parent in (0, 1, 2)]
+    assert [len(m.results) for m in comparisons(stages)[0]] == [2, 1]
     trainer = document(tmp_path / "model-0/run.json")["trainer"]
     assert (trainer["learning_rate"], trainer["per_device_train_batch_size"]) == (2e-5, 2)
     options = {"model_name_or_path": base, "dataset_name": data("direct"), **ONE_STEP}
@@ -400,3 +408,38 @@ def test_a_method_is_evaluated_with_the_prompt_of_its_data(tmp_path):
         tmp_path, methods, tasks={"gridworld": {"task_options": {"prompt": "compact"}}}
     ).links
     assert {links[f"evals/{name}"].values["task_options"]["prompt"] for name in "ab"} == {"full"}
+
+
+def test_an_overwrite_that_fails_spares_unfinished_work(tmp_path, monkeypatch):
+    problems = save(tmp_path / "p.jsonl", [WORLD] * 250)
+    options = {"task": "gridworld", "trace": "direct", "out": tmp_path / "out"}
+    monkeypatch.setenv("SECOT_STOP_FILE", str(tmp_path))
+    for more in ({}, {"seed": 1, "overwrite": True}):  # A first attempt, and one to replace it.
+        with pytest.raises(Interrupted, match="200 rows"):
+            run("data", problems=problems, **options, **more)
+    bad = save(tmp_path / "bad.jsonl", [{}])
+    refused("lacks the key", "data", problems=bad, overwrite=True, **options)
+    for more in ({}, {"seed": 1, "overwrite": True}):
+        with pytest.raises(Interrupted, match="250 rows"):
+            run("data", problems=problems, **options, **more)
+    run("data", problems=problems, seed=1, overwrite=True, **options)
+    assert not list((tmp_path / "out").glob(".[rd]*"))
+
+
+def test_a_result_that_has_lost_rows_does_not_pass_for_whole(tmp_path):
+    options = {"task": "gridworld", "count": 3, "out": tmp_path / "data"}
+    file = run("data", **options) / "train.jsonl"
+    out = run("score", task="gridworld", answers=file, out=tmp_path / "score")
+    save(out / "samples.jsonl", rows(out / "samples.jsonl")[1:])
+    refused("has 2 samples", "report", out, out=tmp_path / "report")
+    file.unlink()
+    refused("train.jsonl is missing", "data", **options)
+
+
+def test_a_greedy_model_that_no_seed_trained_is_evaluated_once(tmp_path):
+    methods = {
+        "base": {"from": "base"},
+        "vote": {"from": "base", "eval": {"method": "self-consistency"}},
+    }
+    found = schedule(tmp_path, methods, seeds=[0, 1], models={"m": {"path": "a/b"}})
+    assert [label for label, _ in found.results] == ["base", "vote", "vote"]

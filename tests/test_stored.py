@@ -12,7 +12,7 @@ from secot.records.checkpoint import Checkpoint
 from secot.records.data_card import DataCard
 from secot.records.evaluation import Summary
 from secot.records.probe import ProbeSummary
-from secot.records.run import RunRecord
+from secot.records.run_record import RunRecord
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # TRL and vLLM report usage to their makers unless told not to.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -42,7 +42,12 @@ def parse_arguments(cls: type[S], arguments: Sequence[str], prog: str) -> S:
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument("--config", metavar="FILE", help="A YAML file of these settings.")
+    parser.add_argument(
+        "--config",
+        action="append",
+        metavar="FILE",
+        help="A YAML file of these settings. A later one wins.",
+    )
     actions = [_declare(parser, cls, name, field) for name, field in cls.model_fields.items()]
     declared = {"--help", "--config", *(flag for each in actions for flag in each.option_strings)}
     switches = {flag for each in actions if each.const for flag in each.option_strings}
@@ -58,9 +63,9 @@ def parse_arguments(cls: type[S], arguments: Sequence[str], prog: str) -> S:
 
     given = vars(parser.parse_intermixed_args(words))
     nested = [_nested(flag, given.pop(flag)) for flag in open_flags if flag in given]
+    files = [read_config(file) for file in given.pop("config", []) if file != "null"]
     fields = {key: None if value == "null" else value for key, value in given.items()}
-    config = read_config(given["config"]) if fields.pop("config", None) else {}
-    return cls.of(merge(config, fields, *nested))
+    return cls.of(merge(*files, fields, *nested))
 
 
 def _declare(parser: _Parser, cls: type[Settings], name: str, field: FieldInfo) -> argparse.Action:

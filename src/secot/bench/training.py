@@ -13,7 +13,7 @@ from secot.bench.timing import Case, Side
 from secot.data.build import DataSettings, build_data
 from secot.files import Row, load_rows, read_rows
 from secot.models.codec import Codec
-from secot.records.runs import remove
+from secot.records.folders import remove
 from secot.tasks import grade
 from secot.training import grpo_start, grpo_trainer, sft_start, sft_trainer
 from secot.training.corpus import Corpus, encode

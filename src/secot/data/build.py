@@ -9,9 +9,10 @@ to share no problem.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from secot.data.card import dropped_text, refuse_leaks, write_card
+from secot.data.card import dropped_text, origin_beside, refuse_leaks, write_card
 from secot.data.examples import as_turns, training_examples
 from secot.data.parts import Part
 from secot.data.rows import RowMaker
@@ -26,8 +27,9 @@ from secot.models.codec import Codec
 from secot.models.provenance import read_checkpoint
 from secot.progress import progress
 from secot.records.data_card import DataCard, Proposals
+from secot.records.folders import remove
 from secot.records.origin import resolve
-from secot.records.runs import Run, open_run, remove, staged
+from secot.records.runs import Run, open_run
 from secot.scratch import hook
 from secot.stopping import stop_if_requested
 from secot.tasks import read_problems, source_hashes
@@ -41,8 +43,10 @@ _ANSWERS = ".answers.jsonl"
 
 def build_data(settings: DataSettings) -> Row:
     """Write the data set, and return its card."""
-    settings = staged(settings, "data")
-    origin, task = resolve([], settings.task, settings.task_options)
+    recorded = origin_beside(settings.traces) if settings.traces else None
+    origin, task = resolve(
+        [recorded.problems_only() if recorded else None], settings.task, settings.task_options
+    )
     trace_format, sizes = settings.resolve(task), split_sizes(settings, task)
     if settings.proposer and not trace_format.searches:
         raise UserError(f"proposer has no meaning for {trace_format.trace} traces; leave it out")
@@ -54,7 +58,11 @@ def build_data(settings: DataSettings) -> Row:
     )
     with open_run(settings.out, "data", settings, _input_hashes(settings, task)) as run:
         if run.finished:
-            return DataCard.read(settings.out).dump()
+            return _whole_card(run.folder).dump()
+        # Workers load the task from the settings, and write where the run does.
+        settings = settings.model_copy(
+            update={"out": run.folder, "task_options": origin.task_options}
+        )
         with _bootstrapping(settings, task, run) as bootstrapper:
             parts = _write_splits(settings, task, sizes, bootstrapper)
         card = DataCard(
@@ -64,11 +72,19 @@ def build_data(settings: DataSettings) -> Row:
             bootstrap=Proposals.of(bootstrapper.statistics()) if bootstrapper else None,
             splits={split: part.tally.summary(part.file) for split, part in parts.items()},
         )
-        write_card(settings.out, card)
+        write_card(run.folder, card)
         for part in parts.values():
             part.finish()
-        run.temporary += [settings.out / _ANSWERS, *settings.out.glob(".*.part")]
+        run.temporary += [run.folder / _ANSWERS, *run.folder.glob(".*.part")]
         return card.dump()
+
+
+def _whole_card(folder: Path) -> DataCard:
+    card = DataCard.read(folder)
+    for split in card.splits:
+        if not (file := folder / f"{split}.jsonl").exists():
+            raise UserError(f"{file} is missing; add --overwrite to build the data set again")
+    return card
 
 
 def _input_hashes(settings: DataSettings, task: Task[Any]) -> dict[str, str]:

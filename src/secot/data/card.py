@@ -15,6 +15,7 @@ from secot.data.splits import side_of
 from secot.errors import UserError
 from secot.files import atomic, file_hash, read_rows
 from secot.records.data_card import DataCard, Split, Spread
+from secot.records.origin import Origin
 
 COMPLETION_LENGTH = "completion characters"
 
@@ -63,6 +64,16 @@ def _spread(counts: Counter[float]) -> Spread:
     median, high = np.quantile(values, [0.5, 0.99], weights=weights, method="inverted_cdf")
     mean = round(float(np.average(values, weights=weights)), 2)
     return Spread(min=min(values), mean=mean, median=median, p99=high, max=max(values))
+
+
+def origin_beside(path: Path) -> Origin | None:
+    """Of a split's file. If that was edited, the card says nothing of its traces."""
+    card = DataCard.read(path.parent) if path.with_name(DataCard.file_name).is_file() else None
+    if not card or path.stem not in card.splits:
+        return None
+    return (
+        card.origin if is_unchanged(path, card.splits[path.stem]) else card.origin.problems_only()
+    )
 
 
 def is_unchanged(file: Path, split: Split) -> bool:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from secot.engines.endpoint import Endpoint
+from secot.engines.endpoint import Endpoint, Refused
 from secot.errors import UserError
 from secot.files import Journal, Row
 from secot.progress import progress
@@ -81,14 +81,20 @@ class ChatClient:
         response = self.endpoint.send(url, {"model": self.model, "messages": messages})
         return int(response.json()["count"]) if response.is_success else 0
 
-    def ask_all(self, questions: Sequence[Question], journal_file: Path) -> list[Reply]:
+    def ask_all(
+        self, questions: Sequence[Question], journal_file: Path, go_on: bool
+    ) -> list[Reply]:
+        """With `go_on`, a request that the server refuses counts as a reply that was cut off."""
         journal, writing = Journal(journal_file), threading.Lock()
 
         def ask_and_save(number: int) -> None:
             try:
                 reply = self._ask(questions[number])
-            except UserError as error:
-                raise UserError(f"{questions[number].id}: {error}") from None
+            except Refused as error:
+                if not go_on:
+                    advice = "if only a few are refused, --refused count scores them as cut off"
+                    raise UserError(f"{questions[number].id}: {error}; {advice}") from None
+                reply = Reply("", True, 0, 0, 0)
             with writing:
                 journal.extend([{"number": number, "reply": reply}])
 

@@ -20,6 +20,10 @@ _SHORTEST_SECRET = 8
 _BROKEN = (httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError)
 
 
+class Refused(UserError):
+    """The server will not answer this one request, as when a prompt is filtered or too long."""
+
+
 class Endpoint:
     def __init__(
         self, url: str, connections: int, read_seconds: float, pauses: Sequence[float]
@@ -57,7 +61,8 @@ class Endpoint:
             return dict(answer)
         hint = f"; the key is read from {KEY}" if response.status_code in (401, 403) else ""
         text = self.without_key(response.text)
-        raise UserError(f"{self.url} answered {response.status_code}: {text:.300}{hint}")
+        error = Refused if response.status_code in (400, 413, 422) else UserError
+        raise error(f"{self.url} answered {response.status_code}: {text:.300}{hint}")
 
     def send(self, url: str, body: Row | None) -> httpx.Response:
         """Work is tried again while a server is busy or restarts. A first look is not."""

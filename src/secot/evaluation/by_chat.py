@@ -57,7 +57,7 @@ def answer_by_chat(
             for item, prompt in zip(asked.items, prompts, strict=True)
             for number in range(settings.answers_each)
         ]
-        replies = client.ask_all(questions, journal)
+        replies = client.ask_all(questions, journal, go_on=settings.refused == "count")
 
     judge, each = Judge(settings, asked), settings.answers_each
     conditions, samples = Conditions(budget=settings.chat_budget), []

@@ -19,14 +19,13 @@ from secot.evaluation.summary import print_summary, summarise
 from secot.files import Journal, Row, write_rows
 from secot.models.provenance import training_of
 from secot.records.evaluation import SAMPLES, Budget, Decoding, Drafts, Procedure, Sample, Summary
-from secot.records.runs import open_run, staged
+from secot.records.runs import open_run
 
 __all__ = ["EvalSettings", "Evaluator", "evaluate", "print_summary"]
 
 
 def evaluate(settings: EvalSettings) -> Row:
     """Write `samples.jsonl` and `summary.json`, and return the summary."""
-    settings = staged(settings, "eval")
     if settings.engine == "chat":
         asked = chat_questions(settings)
     else:
@@ -38,16 +37,16 @@ def evaluate(settings: EvalSettings) -> Row:
     settings.refuse_unsuited(learned, asked.trace_format, asked.shots)
     with open_run(settings.out, "eval", settings, asked.inputs) as run:
         if run.finished:
-            return Summary.read(settings.out).dump()
-        journal = settings.out / ".journal.jsonl"
+            return Summary.read(run.folder).dump()
+        journal = run.folder / ".journal.jsonl"
         if isinstance(asked, Setup):
             samples, decoding = _answer_by_tokens(settings, asked, journal)
         else:
             samples, decoding = answer_by_chat(settings, asked, journal)
         procedure = _procedure(settings, asked, samples, decoding)
         summary = summarise(samples, asked.task, asked.origin, procedure)
-        write_rows(settings.out / SAMPLES, (sample.dump() for sample in samples))
-        summary.write(settings.out)
+        write_rows(run.folder / SAMPLES, (sample.dump() for sample in samples))
+        summary.write(run.folder)
         run.temporary.append(journal)
         return summary.dump()
 

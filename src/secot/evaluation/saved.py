@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from secot.data.card import is_unchanged
+from secot.data.card import origin_beside
 from secot.evaluation.samples import Grader, Item
 from secot.files import Row
-from secot.records.data_card import DataCard
 from secot.records.evaluation import (
     CUT_OFF,
     SAMPLES,
@@ -22,23 +21,19 @@ from secot.tasks import parse_problem
 from secot.traces.messages import saved_answer
 
 
-class Beside(NamedTuple):
+class Provenance(NamedTuple):
     """Both are None for a file that secot did not write."""
 
     origin: Origin | None = None
     procedure: Procedure | None = None
 
 
-def recorded_beside(path: Path) -> Beside:
+def recorded_beside(path: Path) -> Provenance:
     folder = path.parent
     if path.name == SAMPLES and (folder / Summary.file_name).is_file():
         summary = Summary.read(folder)
-        return Beside(summary.origin, summary.procedure)
-    card = DataCard.read(folder) if (folder / DataCard.file_name).is_file() else None
-    if not card or path.stem not in card.splits:
-        return Beside()
-    as_written = is_unchanged(path, card.splits[path.stem])
-    return Beside(card.origin if as_written else card.origin.problems_only())
+        return Provenance(summary.origin, summary.procedure)
+    return Provenance(origin_beside(path))
 
 
 def regrade(grader: Grader, row: Row, where: str, unnamed: Item, ours: bool) -> Sample:

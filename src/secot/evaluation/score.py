@@ -14,7 +14,7 @@ from secot.files import Row, atomic, file_hash, read_rows
 from secot.progress import progress
 from secot.records.evaluation import SAMPLES, Procedure, Sample, Summary
 from secot.records.origin import resolve
-from secot.records.runs import RunSettings, open_run, staged
+from secot.records.runs import RunSettings, open_run
 from secot.tasks import code_hash
 
 __all__ = ["ScoreSettings", "print_summary", "score"]
@@ -38,7 +38,6 @@ class ScoreSettings(RunSettings):
 
 def score(settings: ScoreSettings) -> Row:
     """Write `samples.jsonl` and `summary.json`, and return the summary."""
-    settings = staged(settings, "score")
     recorded, earlier = recorded_beside(settings.answers)
     origin, task = resolve([recorded], settings.task, settings.task_options)
     if not (recorded and recorded.is_for(origin.task)):
@@ -46,9 +45,9 @@ def score(settings: ScoreSettings) -> Row:
     inputs = {"answers": file_hash(settings.answers), **code_hash(task)}
     with open_run(settings.out, "score", settings, inputs) as run:
         if run.finished:
-            return Summary.read(settings.out).dump()
+            return Summary.read(run.folder).dump()
         grader, shortened = Grader(task, origin.format, origin.proposed), list[Sample]()
-        with atomic(settings.out / SAMPLES) as file, progress("score", None) as bar:
+        with atomic(run.folder / SAMPLES) as file, progress("score", None) as bar:
             for index, (where, row) in enumerate(read_rows(settings.answers)):
                 unnamed = Item(str(index), settings.answers.stem, None)
                 sample = regrade(grader, row, where, unnamed, ours=earlier is not None)
@@ -62,5 +61,5 @@ def score(settings: ScoreSettings) -> Row:
         if earlier:
             procedure = earlier.but(name=settings.name, method=None)
         summary = summarise(shortened, task, origin, procedure)
-        summary.write(settings.out)
+        summary.write(run.folder)
         return summary.dump()

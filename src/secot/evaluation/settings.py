@@ -46,11 +46,14 @@ class EvalSettings(SetupSettings):
     """With the chat engine, the most requests at once."""
     timeout_seconds: float = Field(default=1800, gt=0)
     """With the chat engine, how long to wait for one reply."""
+    refused: Literal["stop", "count"] = "stop"
+    """With the chat engine, whether a prompt that the server refuses counts as cut off."""
     chat_args: dict[str, Any] = Field(default={})
     """More keys for each chat request, as in --chat_args.reasoning_effort low. null removes one."""
 
     free_on_resume = SetupSettings.free_on_resume | {
         "draft",
+        "refused",
         "chunk",
         "concurrency",
         "timeout_seconds",
@@ -95,6 +98,11 @@ class EvalSettings(SetupSettings):
         return self
 
     @property
+    def is_random(self) -> bool:
+        """Whether the seed matters: for sampling, or for the choice of worked examples."""
+        return bool(self.sampling_temperature or self.shots or self.chat_args)
+
+    @property
     def answers_each(self) -> int:
         return self.samples if self.method in ("self-consistency", "pass@k") else 1
 
@@ -126,6 +134,6 @@ class EvalSettings(SetupSettings):
         if self.method != "tot":
             unused["tot"] = "without method tot"
         if self.engine != "chat":
-            chat_only = ("concurrency", "timeout_seconds", "chat_args")
+            chat_only = ("concurrency", "timeout_seconds", "refused", "chat_args")
             unused |= dict.fromkeys(chat_only, "without the engine chat")
         return unused

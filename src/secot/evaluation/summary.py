@@ -78,7 +78,7 @@ def summarise(
         wrong=share(samples, lambda s: s.failure not in (None, CUT_OFF, UNPARSABLE)),
         seen_in_training=None if None in seen else seen.count(True),
         unseen=share(
-            [s for s in samples if not s.conditions.seen_in_training], lambda s: s.correct
+            [s for s in samples if s.conditions.seen_in_training is False], lambda s: s.correct
         ),
         scores={name: score(name) for name in samples[0].scores},
         pass_at={
@@ -91,12 +91,12 @@ def summarise(
 
 
 def _unreadable_examples(samples: Sequence[Sample]) -> list[Unreadable]:
-    unreadable = [sample for sample in samples if sample.failure == UNPARSABLE]
+    unreadable = [(n, s) for n, s in enumerate(samples, 1) if s.failure == UNPARSABLE]
     if len(unreadable) <= _MANY_UNREADABLE * len(samples):
         return []
     return [
-        Unreadable(id=sample.id, reason=sample.detail, ending=ending_of(sample.completion))
-        for sample in unreadable[:3]
+        Unreadable(row=row, reason=sample.detail, ending=ending_of(sample.completion))
+        for row, sample in unreadable[:3]
     ]
 
 
@@ -171,4 +171,4 @@ def _print_cautions(summary: Summary) -> None:
             "more about their form than about the model. Some of them end:"
         )
     for example in summary.unreadable_examples:
-        print(printable(f"  {example.id} ({example.reason}): {example.ending!r}"))
+        print(printable(f"  row {example.row} ({example.reason}): {example.ending!r}"))

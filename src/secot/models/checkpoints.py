@@ -7,7 +7,7 @@ from typing import Any
 from secot.errors import UserError, one_line
 from secot.files import file_hash, read_json, stable_hash
 from secot.records.checkpoint import Checkpoint
-from secot.records.runs import read_run
+from secot.records.run_record import read_run
 
 START_EXTRAS = "secot_start.json"
 ADAPTER_CONFIG = "adapter_config.json"

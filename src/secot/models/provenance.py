@@ -9,7 +9,7 @@ import numpy as np
 from secot.files import Row, load_rows
 from secot.models.checkpoints import model_file
 from secot.records.checkpoint import Checkpoint, LogPoint, Training
-from secot.records.run import read_run, run_in
+from secot.records.run_record import read_run, run_in
 
 TRAINING_KEYS, TRAINING_LOG = "training_keys.npy", "training_log.jsonl"
 _CURVE_POINTS = 200

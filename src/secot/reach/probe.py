@@ -39,7 +39,7 @@ from secot.records.probe import (
     Surprisal,
 )
 from secot.records.rate import Rate
-from secot.records.runs import open_run, staged
+from secot.records.runs import open_run
 
 
 class ProbeSettings(SetupSettings):
@@ -175,19 +175,18 @@ def _summarise(
 
 def probe(settings: ProbeSettings) -> Row:
     """Write `probe.jsonl`, `plan.jsonl` and `summary.json`, and return the summary."""
-    settings = staged(settings, "probe")
     setup = Setup.of(settings, ["train"], untrained_shots=2)
     if (trace := setup.trace_format.trace) not in ("cot", "se-cot"):
         raise UserError(f"the probe follows steps in one reply, and {trace} has none")
     with open_run(settings.out, "probe", settings, setup.inputs) as run:
         if run.finished:
-            return ProbeSummary.read(settings.out).dump()
+            return ProbeSummary.read(run.folder).dump()
 
         def work(engine: Engine, items: Sequence[Item]) -> list[Row]:
             searches = [probe_problem(settings, setup, item) for item in items]
             return [found.dump() for found, _ in drive(engine, searches)]
 
-        journal = settings.out / ".journal.jsonl"
+        journal = run.folder / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
             saving = journal, settings.chunk, settings.save_minutes
             rows = resumably(engine, setup.items, work, *saving, "probe")
@@ -196,9 +195,9 @@ def probe(settings: ProbeSettings) -> Row:
             {"id": p.id, "split": p.split, "problem": p.problem, **p.plan.dump()} for p in probed
         ]
         summary = _summarise(probed, settings, setup, engine.name)
-        write_rows(settings.out / PROBED, rows)
-        write_rows(settings.out / PLAN, plan)
-        summary.write(settings.out)
+        write_rows(run.folder / PROBED, rows)
+        write_rows(run.folder / PLAN, plan)
+        summary.write(run.folder)
         run.temporary.append(journal)
         return summary.dump()
 

@@ -28,6 +28,8 @@ class Checkpoint(StoredRecord):
     """What this stage of training began with."""
     first_model: str | None = None
     """What the first stage began with."""
+    recipe: str | None = None
+    """A hash of the settings and data of every stage, without their seeds."""
     examples: int | None = None
     tokens: int | None = None
     dropped_by_size: dict[str, int] = {}

@@ -160,7 +160,7 @@ class Procedure(Record):
 
 
 class Unreadable(Record):
-    id: str
+    row: int
     reason: str
     ending: str
     """The last characters of the reply."""

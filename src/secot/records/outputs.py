@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from secot.records.data_card import DataCard
-from secot.records.run import RunRecord
+from secot.records.run_record import RunRecord
 
 _MODEL = (
     *(

@@ -13,7 +13,7 @@ from secot.data.settings import DataSettings
 from secot.evaluation.score import ScoreSettings
 from secot.evaluation.settings import EvalSettings
 from secot.reach.probe import ProbeSettings
-from secot.records.run import RunRecord, run_in
+from secot.records.run_record import RunRecord, run_in
 from secot.reporting.results import Result
 from secot.settings import Settings
 from secot.training.grpo_settings import GrpoSettings

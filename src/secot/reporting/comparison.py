@@ -45,7 +45,7 @@ def compare(methods: Sequence[Method], load: Callable[[Origin], Task[Any] | None
     final = [method for method in methods if method.snapshot_step is None] or [
         Method(f"{m.label}, step {m.snapshot_step}", m.results) for m in snapshots
     ]
-    ranges = [method.summary.origin.training_range or {} for method in final]
+    ranges = [method.training_range for method in final]
     common = ranges[0] if all(other == ranges[0] for other in ranges) else {}
     subsets = {
         key: label

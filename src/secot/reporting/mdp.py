@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from secot.files import Row
 from secot.reach.mdp import Mdp
-from secot.records.runs import RunSettings, open_run, staged
+from secot.records.runs import RunSettings, open_run
 
 _NEEDED = ("dims", "branching", "temperature", "horizon", "distance")
 
@@ -53,7 +53,7 @@ def run_mdp(settings: MdpSettings) -> Row:
     if settings.out:
         from secot.reporting.mdp_paper import write_paper
 
-        with open_run(staged(settings, "mdp").out or settings.out, "mdp", settings, {}) as run:
+        with open_run(settings.out, "mdp", settings, {}) as run:
             if not run.finished:
                 write_paper(run.folder)
         found: Row = {"report": str(settings.out / "report.html")}

@@ -19,8 +19,8 @@ from secot.records.evaluation import Summary
 from secot.records.migrations import FORMAT_VERSION
 from secot.records.origin import Origin, resolve
 from secot.records.probe import ProbeSummary
-from secot.records.run import RunRecord, read_run, run_in
-from secot.records.runs import RunSettings, open_run, staged
+from secot.records.run_record import RunRecord, read_run, run_in
+from secot.records.runs import RunSettings, open_run
 from secot.reporting import breakdowns, findings, scores, viewer
 from secot.reporting.blocks import Part, Section
 from secot.reporting.charts import style
@@ -153,7 +153,7 @@ def report(settings: ReportSettings) -> Row:
     if not results:
         raise UserError("the inputs hold no evaluation or probe")
     inputs = {f"input {n}": file_hash(r.folder / "summary.json") for n, r in enumerate(results, 1)}
-    with open_run(staged(settings, "report").out, "report", settings, inputs) as run:
+    with open_run(settings.out, "report", settings, inputs) as run:
         if not run.finished:
             with style():
                 sections = list(_sections(settings, results))

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from secot.records.checkpoint import Training
-from secot.records.run import RunRecord
+from secot.records.run_record import RunRecord
 from secot.reporting.blocks import Block, Code, Note, Notes, Part
 from secot.reporting.commands import command_line, commands_behind, study_file
 from secot.reporting.comparison import Comparison

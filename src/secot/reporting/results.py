@@ -1,6 +1,6 @@
 """Saved evaluations, gathered into methods, and methods into comparisons."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from secot.errors import UserError
 from secot.evaluation.statistics import Difference, paired_difference, rate_over
 from secot.files import stable_hash
-from secot.records.checkpoint import Training
 from secot.records.evaluation import SUBSETS, Sample, Subset, Summary, read_samples
+from secot.records.origin import Ranges
 from secot.records.rate import Rate
-from secot.records.run import RunRecord
+from secot.reporting.repeats import are_repeats
 
 Measure = Callable[[Sample], float]
-
-_DIFFER_BETWEEN_SEEDS = {
-    *("seed", "data_seed", "name", "run_name", "output_dir", "overwrite", "allow_unused"),
-    *("model_name_or_path", "dataset_name", "plan"),
-}
 
 
 class _Brief(NamedTuple):
@@ -39,7 +35,10 @@ class Result:
 
     @cached_property
     def _briefs(self) -> list[_Brief]:
-        return [_brief(sample) for sample in read_samples(self.folder)]
+        briefs = [_brief(sample) for sample in read_samples(self.folder)]
+        if len(briefs) != (count := self.summary.overall.count):
+            raise UserError(f"{self.folder} has {len(briefs):,} samples, and its summary {count:,}")
+        return briefs
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -60,55 +59,11 @@ class Result:
         checkpoint = self.summary.procedure.checkpoint
         return checkpoint.step if checkpoint and checkpoint.snapshot else None
 
-    @property
-    def experiment(self) -> int:
-        """A hash of all that true repeats have in common."""
-        origin, procedure = self.summary.origin, self.summary.procedure
-        decoding, checkpoint = procedure.decoding, procedure.checkpoint
-        return stable_hash(
-            origin.dump(),
-            procedure.metric,
-            # Seeds may have tokenizers of their own, so only the budget that was asked for counts.
-            procedure.budget.asked if procedure.budget else procedure.max_new_tokens,
-            decoding
-            and [
-                float(decoding.temperature or 0),
-                decoding.shots,
-                decoding.shots_format,
-                decoding.search,
-            ],
-            checkpoint.first_model if checkpoint else procedure.model,
-            _recipe(procedure.training),
-            _offered_examples(self.summary),
-        )
-
-    @property
-    def draw(self) -> tuple[str | None, int | None]:
-        """What sets a repeat apart. Greedy decoding without worked examples ignores the seed."""
-        procedure = self.summary.procedure
-        decoding = procedure.decoding
-        is_random = decoding and (decoding.temperature or decoding.shots)
-        model = procedure.model_hash or RunRecord.read(self.folder).inputs.get("model")
-        return model, procedure.seed if is_random else None
-
 
 def _brief(sample: Sample) -> _Brief:
     attempts = [attempt.model_copy(update={"completion": ""}) for attempt in sample.attempts]
     bare = sample.model_copy(update={"completion": "", "problem": {}, "attempts": attempts})
     return _Brief(bare, stable_hash(sample.problem), len(sample.completion))
-
-
-def _recipe(training: Training | None) -> object:
-    settings = training.settings if training else {}
-    return {key: value for key, value in settings.items() if key not in _DIFFER_BETWEEN_SEEDS}
-
-
-def _offered_examples(summary: Summary) -> int | None:
-    """The size of an SFT data set. What GRPO keeps of its problems depends on the seed."""
-    checkpoint = summary.procedure.checkpoint
-    if not (checkpoint and checkpoint.tokens and checkpoint.examples):
-        return None
-    return checkpoint.examples + sum(checkpoint.dropped_by_size.values())
 
 
 @dataclass
@@ -135,10 +90,19 @@ class Method:
     def snapshot_step(self) -> int | None:
         return self.results[0].snapshot_step
 
+    @property
+    def training_range(self) -> Ranges:
+        """Seeds draw their own data. A size is outside the range only if none of them met it."""
+        ranges = [result.summary.origin.training_range or {} for result in self.results]
+        return {
+            axis: (min(each[axis][0] for each in ranges), max(each[axis][1] for each in ranges))
+            for axis in ranges[0]
+        }
+
     @cached_property
     def places(self) -> dict[Subset, list[int]]:
         """The numbers of the samples in each subset."""
-        sizes, ranges = self.summary.sizes, self.summary.origin.training_range
+        sizes, ranges = self.summary.sizes, self.training_range
         places: dict[Subset, list[int]] = {subset: [] for subset in SUBSETS}
         for place, sample in enumerate(self.samples):
             for subset in sizes.subsets_of(sample, ranges):
@@ -197,21 +161,29 @@ def _methods(results: Sequence[Result]) -> list[Method]:
     for result in results:
         label = result.label or result.summary.procedure.method or result.folder.name
         named[label, result.snapshot_step].append(result)
-    methods = []
+    methods: list[Method] = []
     for (label, _), alike in named.items():
-        if len(alike) == 1 or _are_repeats(alike):
-            methods.append(Method(label, alike))
-            continue
-        names = Counter(result.folder.name for result in alike)
-        for number, result in enumerate(alike, 1):
-            name = result.folder.name
-            methods.append(Method(f"{label} ({name if names[name] == 1 else number})", [result]))
+        groups = _repeats_among(alike)
+        methods += map(Method, _labels(label, groups), groups)
     return methods
 
 
-def _are_repeats(results: Sequence[Result]) -> bool:
-    return (
-        all(result.label for result in results)
-        and len({result.experiment for result in results}) == 1
-        and len({result.draw for result in results}) == len(results)
-    )
+def _labels(label: str, groups: Sequence[Sequence[Result]]) -> list[str]:
+    """Runs of one name that are no repeats are told apart by their first folder, or by a number."""
+    if len(groups) == 1:
+        return [label]
+    names = [group[0].folder.name for group in groups]
+    return [f"{label} ({name if names.count(name) == 1 else n})" for n, name in enumerate(names, 1)]
+
+
+def _repeats_among(results: Sequence[Result]) -> list[list[Result]]:
+    """Each result joins the first group of which it is a true repeat."""
+    groups: list[list[Result]] = []
+    for result in results:
+        for group in groups if result.label else ():
+            if all(other.label and are_repeats(result.summary, other.summary) for other in group):
+                group.append(result)
+                break
+        else:
+            groups.append([result])
+    return groups

@@ -11,10 +11,11 @@ import yaml
 from pydantic import Field, model_validator
 
 from secot.errors import UserError, require
-from secot.files import Row, atomic
+from secot.files import Row, atomic, write_json
 from secot.models.checkpoints import config_file
-from secot.records.run import RunRecord, run_in
-from secot.records.runs import begin_run, exclusive
+from secot.records.folders import exclusive
+from secot.records.run_record import RunRecord, run_in
+from secot.records.runs import begin_run
 from secot.reporting.page import print_findings, read_findings
 from secot.settings import Settings, merge, read_config
 from secot.study import slurm
@@ -144,14 +145,16 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
     for step in steps:
         own = step.settings()
         try:
-            own.refuse_unused()
+            if not run_in(step.folder):
+                own.refuse_unused()
             if step.trains:
                 resources = step.resources
                 sharded, per_node = resources.sharding != "ddp", max(resources.gpus, 1)
                 own.check_trainer_options(resources.processes, sharded, per_node)
                 if own.trainer_value("use_vllm") and not settings.dry_run:
                     require("vllm", "vllm")
-            for key in ("model", "model_name_or_path", "proposer"):
+            is_served = getattr(own, "engine", None) == "chat"
+            for key in () if is_served else ("model", "model_name_or_path", "proposer"):
                 model = getattr(own, key, None)
                 ours = model and any(Path(model).is_relative_to(s.folder) for s in step.needs)
                 if model and not ours and (not step.trains or own.start.has_weights):
@@ -164,6 +167,8 @@ def _check(steps: Sequence[Step], settings: StudySettings) -> None:
 
 def _lay_out(schedule: Schedule, undone: Sequence[Step]) -> None:
     (schedule.out / "steps").mkdir(exist_ok=True)
+    for stamp, code in schedule.code_stamps.items():
+        write_json(stamp, code)
     for step in undone:
         with atomic(step.file("yaml")) as file:
             yaml.safe_dump(step.values, file)

@@ -17,17 +17,18 @@ from typing import Any
 from secot.data.build import DataSettings
 from secot.errors import UserError
 from secot.evaluation.run import EvalSettings
-from secot.files import Row, file_hash, stable_hash
+from secot.files import Row, file_hash, read_json, stable_hash
 from secot.models.checkpoints import model_hash
 from secot.reach.probe import ProbeSettings
+from secot.records.folders import is_busy
 from secot.records.origin import Origin
-from secot.records.run import run_in
-from secot.records.runs import RunSettings, is_busy
+from secot.records.run_record import run_in
+from secot.records.runs import RunSettings
 from secot.reporting.page import ReportSettings
 from secot.settings import find_config, merge, read_config
 from secot.study import smoke
 from secot.study.design import BASE, Design, Kind, Method, Resources, Sections
-from secot.tasks import load_task, source_hashes
+from secot.tasks import TASK_CODE, load_task, source_hashes
 from secot.training.grpo import GrpoSettings
 from secot.training.sft import SftSettings
 
@@ -98,6 +99,8 @@ class Schedule:
     results: list[tuple[str, Step]] = field(default_factory=list)
     """What the report shows, with labels."""
 
+    code_stamps: dict[Path, str] = field(default_factory=dict)
+    """Files to write beside steps of 0.1.0, each with the hash of the task's code."""
     _owners: dict[str, Sequence[str]] = field(default_factory=dict)
 
     def link_for(self, kind: Kind, words: Sequence[str]) -> str:
@@ -131,14 +134,22 @@ class Schedule:
         return self.links[link]
 
     def _folder(self, kind: Kind, settings: RunSettings, inputs: Any, processes: int) -> Path:
-        def named_by(values: Row) -> Path:
-            return self.out / "steps" / f"{kind}-{stable_hash(values, inputs, processes):016x}"
+        def named_by(values: Row, hashes: Any) -> Path:
+            return self.out / "steps" / f"{kind}-{stable_hash(values, hashes, processes):016x}"
 
         values = settings.deciding_values(with_defaults=False)
-        # 0.1.0 hashed a trainer's settings as they were written, such as 2e-5 as text.
+        # 0.1.0 hashed a trainer's settings as they were written, such as 2e-5 as text, and left
+        # a task's code out. Its folder stands for the code with which this release first meets it.
         as_written = {k: v for k, v in (settings.model_extra or {}).items() if k in values}
-        earlier = named_by(values | as_written)
-        return earlier if earlier.exists() else named_by(values)
+        code = inputs.get(TASK_CODE, "") if kind != "report" else ""
+        old_inputs = {k: v for k, v in inputs.items() if k != TASK_CODE} if code else inputs
+        earlier = named_by(values | as_written, old_inputs)
+        stamp = earlier.with_suffix(".code")
+        if not earlier.exists() or (stamp.exists() and read_json(stamp) != code):
+            return named_by(values, inputs)
+        if code:
+            self.code_stamps[stamp] = code
+        return earlier
 
     def _inputs(self, values: Row) -> Row:
         inputs: Row = {}
@@ -290,6 +301,8 @@ class _Cell:
             values = self.values("eval", method, own)
             values["model"] = f"{model}/steps/{step}" if step else model
             link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
+            if not needs and not EvalSettings.of({**values, "out": ""}, name).is_random:
+                values["seed"] = self.schedule.design.seeds[0]  # Every seed would give the same.
             yield self.label(name), self.schedule.add("eval", link, values, needs)
 
 
@@ -306,6 +319,7 @@ def schedule_study(design: Design, out: Path) -> Schedule:
             raise UserError(f"methods.{name}.tasks: the study has no task {min(unknown)!r}")
         if method.tasks is None or task in method.tasks:
             schedule.results += _Cell(schedule, task, model, seed).evaluations(name, method)
+    schedule.results = list(dict.fromkeys(schedule.results))
     if not (schedule.out / "steps").exists():  # A study that has begun must be able to go on.
         _refuse_settings_that_no_step_uses(schedule)
     if schedule.results:

@@ -43,6 +43,8 @@ class Options(Settings):
 
 
 class Game24(Task[Puzzle]):
+    """Combine some numbers with + - * / to make 24."""
+
     Options = Options
     answer_form = EXPRESSION
     state_style = "hidden"

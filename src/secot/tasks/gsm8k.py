@@ -54,6 +54,8 @@ class Options(Settings):
 
 
 class Gsm8k(Task[Problem]):
+    """Answer a school arithmetic problem that is given in words."""
+
     Options = Options
     state_style = "path"
     answer_form = NUMBER

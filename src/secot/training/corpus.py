@@ -17,7 +17,7 @@ from secot.models.codec import Codec, Ids
 from secot.progress import progress
 from secot.records.data_card import DataCard
 from secot.records.origin import Origin, resolve
-from secot.records.run import read_run
+from secot.records.run_record import read_run
 from secot.tasks import (
     code_hash,
     content_key,

@@ -13,7 +13,6 @@ three ways:
 
 from pathlib import Path
 
-from secot.records.runs import staged
 from secot.training.grpo_problems import Problems
 from secot.training.grpo_settings import GrpoSettings, require_rollout_server
 
@@ -22,7 +21,6 @@ __all__ = ["GrpoSettings", "train_grpo"]
 
 def train_grpo(settings: GrpoSettings) -> Path:
     """Train, and return the folder of the exported checkpoint."""
-    folder, settings = settings.output_dir, staged(settings, "grpo", "output_dir")
     problems = Problems(settings)
     from secot.training import grpo_start, grpo_trainer
     from secot.training.job import Method, run_job
@@ -30,8 +28,8 @@ def train_grpo(settings: GrpoSettings) -> Path:
     method = Method(
         "grpo",
         problems.hashes,
-        prepare=lambda config: grpo_start.prepare(problems, config),
-        build=lambda config: grpo_trainer.build(problems, config),
+        prepare=lambda own, config: grpo_start.prepare(Problems(own), config),
+        build=lambda own, config: grpo_trainer.build(Problems(own), config),
         preflight=lambda config: require_rollout_server(settings, config),
     )
-    return run_job(method, settings, folder)
+    return run_job(method, settings)

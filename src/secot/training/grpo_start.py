@@ -48,7 +48,7 @@ def prepare(problems: Problems, config: Any) -> Checkpoint:
                 plans[rank :: ranks.world_size()] = load_rows(share) if rank < len(plans) else []
         return _record(problems, config, guides, plans)
 
-    return ranks.on_first_rank(record)
+    return Checkpoint.of(ranks.on_first_rank(lambda: record().dump()))
 
 
 def _save_start(problems: Problems, codec: Codec) -> None:

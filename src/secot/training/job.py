@@ -25,7 +25,8 @@ from secot.errors import Interrupted, UserError
 from secot.files import Row, read_json, write_json
 from secot.models.provenance import TRAINING_LOG
 from secot.records.checkpoint import Checkpoint, Course
-from secot.records.runs import Run, open_run, remove
+from secot.records.folders import remove
+from secot.records.runs import Run, open_run
 from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.log import TrainingLog
@@ -38,19 +39,22 @@ _LARGE_MODEL = 20_000_000
 
 
 class Method(NamedTuple):
-    """What differs between SFT and GRPO. The callables that take an argument get TRL's config."""
+    """What differs between SFT and GRPO.
+
+    `prepare` and `build` get the settings with the run's own folder, and TRL's config.
+    """
 
     command: str
     hash_inputs: Callable[[], dict[str, str]]
-    prepare: Callable[[Any], Checkpoint]
+    prepare: Callable[[Any, Any], Checkpoint]
     """Every rank calls it. It fills `work/`, and returns the checkpoint's record."""
-    build: Callable[[Any], Any]
+    build: Callable[[Any, Any], Any]
     preflight: Callable[[Any], None] = lambda _: None
     """Refuse what training would lack, before time is spent on preparing it."""
 
 
-def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
-    """`folder` is where the result ends up. A run that replaces another works elsewhere."""
+def run_job(method: Method, settings: TrainingSettings) -> Path:
+    folder = settings.output_dir
     if ranks.world_size() == 1 and torch.cuda.device_count() > 1:
         raise UserError("several GPUs are visible: use accelerate launch, or CUDA_VISIBLE_DEVICES")
     validation_settings(settings, {}, Path(), Path(), Path())
@@ -63,8 +67,10 @@ def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
 
         def claim() -> str:
             inputs = method.hash_inputs() | {"number of processes": str(ranks.world_size())}
-            opened = open_run(settings.output_dir, method.command, settings, inputs)
-            runs.append(stack.enter_context(opened))
+            runs.append(stack.enter_context(open_run(folder, method.command, settings, inputs)))
+            return str(runs[0].folder)
+
+        def look_at_progress() -> str:
             stage = "complete" if runs[0].finished else _stage(settings.work)
             if stage in ("new", "prepared"):
                 method.preflight(config)
@@ -72,7 +78,10 @@ def run_job(method: Method, settings: TrainingSettings, folder: Path) -> Path:
                 settings.work.mkdir(exist_ok=True)
             return stage
 
-        stage = ranks.on_first_rank(claim)
+        # A run that replaces another works in a folder of its own.
+        settings = settings.model_copy(update={"output_dir": Path(ranks.on_first_rank(claim))})
+        config.output_dir = str(settings.work / "checkpoints")
+        stage = ranks.on_first_rank(look_at_progress)
         if stage in ("new", "prepared"):
             _prepare_and_train(method, settings, config, prepared=stage == "prepared")
         if ranks.world_size() > 1 and dist.is_initialized():
@@ -104,7 +113,7 @@ def _prepare_and_train(
     try:
         if not prepared:
             set_seed(settings.seed)
-            record = method.prepare(config)
+            record = method.prepare(settings, config)
             ranks.on_first_rank(lambda: write_json(work / PREPARED, record.dump()))
         facts = _train(settings, config, method.build)
     except UserError:
@@ -126,9 +135,9 @@ def _prepare_and_train(
     ranks.on_first_rank(finish)
 
 
-def _train(settings: TrainingSettings, config: Any, build: Callable[[Any], Any]) -> Row:
+def _train(settings: TrainingSettings, config: Any, build: Callable[[Any, Any], Any]) -> Row:
     set_seed(settings.seed)
-    trainer = build(config)
+    trainer = build(settings, config)
     ranks.wait()  # A slow disk may hold a rank back for longer than a collective would wait.
     on_gpu = config.device.type == "cuda"
     if not on_gpu and trainer.model.num_parameters() > _LARGE_MODEL:

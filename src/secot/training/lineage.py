@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from secot.files import write_rows
+from secot.files import stable_hash, write_rows
 from secot.models.codec import Codec
 from secot.models.provenance import TRAINING_KEYS, read_checkpoint, training_keys
 from secot.records.checkpoint import Checkpoint
@@ -38,6 +38,9 @@ def begin_checkpoint(
     elif settings.validation_count and settings.candidates > 1:
         print("there is no validation split, so the last step is exported", file=sys.stderr)
 
+    recipe = stable_hash(
+        settings.recipe(), origin.but(training_range=None).dump(), earlier and earlier.recipe
+    )
     origin = origin.but(training_range=coverage.ranges, from_scratch=not start.has_weights)
     return Checkpoint(
         origin=_after(earlier.origin, origin) if earlier else origin,
@@ -45,6 +48,7 @@ def begin_checkpoint(
         seed=settings.seed,
         base_model=base,
         first_model=earlier.first_model if earlier else base,
+        recipe=f"{recipe:x}",
         spells_out=bool(earlier and earlier.spells_out),
     )
 

@@ -13,7 +13,7 @@ from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from secot.files import read_json, write_json
 from secot.progress import progress
-from secot.records.runs import remove
+from secot.records.folders import remove
 from secot.stopping import STOP_AT_STEP, stop_requested
 from secot.training import ranks
 from secot.training.settings import TrainingSettings

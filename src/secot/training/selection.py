@@ -18,8 +18,8 @@ from secot.progress import progress
 from secot.reach.plan import PLAN
 from secot.records.checkpoint import Checkpoint, Course, ValidationPoint
 from secot.records.evaluation import Summary
+from secot.records.folders import remove
 from secot.records.migrations import migrated
-from secot.records.runs import remove
 from secot.stopping import stop_if_requested
 from secot.training import ranks
 from secot.training.lineage import VALIDATION

@@ -124,6 +124,12 @@ class TrainingSettings(RunSettings):
         chosen = {key: value for key, value in chosen.items() if key not in _ENGINE_KEYS}
         return values | ({"validation": chosen} if chosen or with_defaults else {})
 
+    def recipe(self) -> Row:
+        """What runs that differ only in their seed have in common."""
+        values, own = self.deciding_values(), {"seed", "data_seed", "name", "run_name"}
+        numbers = {k: float(v) for k, v in values.items() if type(v) is int}
+        return {key: value for key, value in (values | numbers).items() if key not in own}
+
     def unused(self) -> dict[str, str]:
         lora = [key for key in type(self).model_fields if key.startswith("lora_")]
         without_lora = dict.fromkeys([*lora, "frozen_dtype"], "without use_peft")

@@ -7,7 +7,7 @@ validation problems. `sft_start` prepares a run, `sft_trainer` trains, and `job`
 
 from pathlib import Path
 
-from secot.records.runs import staged
+from secot.records.checkpoint import Checkpoint
 from secot.training.corpus import Corpus
 from secot.training.sft_settings import SftSettings
 
@@ -16,16 +16,18 @@ __all__ = ["SftSettings", "train_sft"]
 
 def train_sft(settings: SftSettings) -> Path:
     """Train, and return the folder of the exported checkpoint."""
-    folder, settings = settings.output_dir, staged(settings, "sft", "output_dir")
     corpus = Corpus.open(settings.dataset_name, settings.task)
     settings.start.require()
     from secot.training import ranks, sft_start, sft_trainer
     from secot.training.job import Method, run_job
 
+    def prepare(own: SftSettings, _: object) -> Checkpoint:
+        return Checkpoint.of(ranks.on_first_rank(lambda: sft_start.prepare(own, corpus).dump()))
+
     method = Method(
         "sft",
         hash_inputs=lambda: {"model": settings.start.fingerprint(), **corpus.hashes()},
-        prepare=lambda _: ranks.on_first_rank(lambda: sft_start.prepare(settings, corpus)),
-        build=lambda config: sft_trainer.build(settings, config),
+        prepare=prepare,
+        build=sft_trainer.build,
     )
-    return run_job(method, settings, folder)
+    return run_job(method, settings)

@@ -40,6 +40,7 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
     problems = chain(corpus.problems("train"), validation)
     return checkpoint.but(
         examples=len(counts.tokens),
+        recipe=f"{stable_hash(checkpoint.recipe, corpus.card.splits['train'].count):x}",
         tokens=sum(counts.tokens),
         dropped_by_size=dict(counts.too_long),
         spells_out=spells_out(checkpoint, corpus.task, problems, codec),

@@ -21,8 +21,11 @@ _FILLERS = frozenset(
 )
 _WORD = re.compile(r"[^\s,.;:!\"'*$()\[\]{}>\u2192\u21d2-]+")
 _LEAD_IN = re.compile(r"(?s)^.*(?::|\b(?:is|are|be)\b)")
-_ASIDE = re.compile(r"\( ?-?[0-9]+, ?-?[0-9]+ ?\)|\bstep [0-9]+|(?<!\S)[0-9]+[.)](?=\s+[a-z])")
-_REPEATED = re.compile(rf"({_MOVE}) \(?(?:[x*] ?([0-9]{{1,2}})\b|([0-9]{{1,2}}) times|twice)")
+_ASIDE = re.compile(
+    r"\( ?-?[0-9]+, ?-?[0-9]+ ?\)|\([0-9]+ (?:moves|steps)\)"
+    r"|\bstep [0-9]+|(?<!\S)[0-9]+[.)](?=\s+[a-z])"
+)
+_REPEATED = re.compile(rf"({_MOVE}) \(?(?:[x*] ?([0-9]{{1,2}})\b|([0-9]{{1,2}}) times?|twice)")
 
 
 def read_moves(answer: str) -> list[str]:
@@ -37,8 +40,8 @@ def read_moves(answer: str) -> list[str]:
     if first := re.search(_MOVE, text):
         text = _LEAD_IN.sub("", text[: first.start()]) + text[first.start() :]
     words = [word for word in _WORD.findall(text) if word not in _FILLERS]
-    if all(word in _INITIALS for word in words):
-        return [_INITIALS[word] for word in words]
+    if set(letters := "".join(words)) <= _INITIALS.keys():
+        return [_INITIALS[letter] for letter in letters]
     return words if all(word in MOVES for word in words) else []
 
 

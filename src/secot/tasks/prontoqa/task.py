@@ -33,6 +33,8 @@ class Options(Settings):
 
 
 class ProntoQA(Task[Problem]):
+    """Decide whether a claim follows from rules about made-up things."""
+
     Options = Options
     answer_form = TRUTH
     state_style = "action"

@@ -34,10 +34,15 @@ _DOUBT = re.compile(
     r"|not (?:possible|sure|right|correct|enough)|(?:do|does)(?: not|n't) (?:know|work))\b"
 )
 _SECOND_THOUGHT = re.compile(
-    r"(?i)(?:^|[.!\n])[ *]{0,9}(?:wait|actually|alternatively|correction|oops|sorry|no[,.])"
+    r"(?i)(?:^|[.!\n])[ *]{0,9}(?:(?P<regret>wait|correction|oops)|actually|alternatively|no[,.])"
     r"|\bmade (?:a mistake|an error)"
 )
-_PLEASANTRY = re.compile(r"(?i)\b(?:hope (?:this|that|it)|let me know|feel free|would you like)\b")
+_CONFIRMED = re.compile(r"(?i)\b(?:yes|correct|checks out|confirm\w*|(?:is|'s) right)\b")
+_AFTERWORD = re.compile(
+    r"(?i)\b(?:hope (?:this|that|it)|let me know|feel free|would you like)\b"
+    r"|^\W{0,3}(?:check|verification):"
+)
+_OTHERS_ANSWER = re.compile(r"(?i)\bto (?:say|think|assume) (?:that )?$")
 _TRACE_MARKER = re.compile(r"\[SEP[1-4]\]")
 SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<eos>|<end_of_turn>")
 _NEXT_QUESTION = re.compile(r"\n[ *#\[]{0,6}(?:Q|Question|Problem|Input|Human|User)[*\]]{0,2}:")
@@ -104,7 +109,7 @@ def final_answer(reply: str, form: AnswerForm | None) -> str | None:
     own_turn = _NEXT_QUESTION.split(said, maxsplit=1)[0].rstrip()
     for text in dict.fromkeys((own_turn, said)):
         if marked := _last_block(text) or _last_mark(text, form):
-            return None if _is_taken_back(text, marked, form) else _with_rivals(text, marked, form)
+            return _after_second_thoughts(text, marked, form)
     if "answer>" in said:
         return None  # A block that is garbled is not prose.
     endings = (text[-MAX_PASSAGE_CHARS:] for text in dict.fromkeys((own_turn, said)))
@@ -121,16 +126,18 @@ def hedges(text: str, mentions: Sequence[Mention]) -> bool:
     )
 
 
-def _is_taken_back(text: str, marked: _Marked, form: AnswerForm) -> bool:
-    """`The answer is 18. Wait, it is 19.` A second thought that ends in the same value is none."""
+def _after_second_thoughts(text: str, marked: _Marked, form: AnswerForm) -> str | None:
+    """In `The answer is 18. Wait, it is 19.` it is 19. After `Alternatively, 19` there is none."""
     passage = text[marked.start : marked.start + MAX_PASSAGE_CHARS]
     if not (thought := _SECOND_THOUGHT.search(passage, 1)):
-        return False
-    own = form.mentions(plain(marked.text))
-    size = max((mention.size for mention in own), default=1)
-    sentences = _sentences(passage[thought.start() :], form)
+        return _with_rivals(text, marked, form)
+    rest, own = passage[thought.start() :], form.mentions(plain(marked.text))
+    sentences, size = _sentences(rest, form), max((mention.size for mention in own), default=1)
     later = [m for sentence in sentences for m in form.mentions(plain(sentence)) if m.size >= size]
-    return bool(later) and later[-1].value not in {mention.value for mention in own}
+    if later and later[-1].value not in {mention.value for mention in own}:
+        return None if HEDGE.search(rest) else _closing(sentences, form)
+    is_withdrawn = not later and thought["regret"] and not _CONFIRMED.search(rest)
+    return None if is_withdrawn else _with_rivals(text, marked, form)
 
 
 def _last_block(text: str) -> _Marked | None:
@@ -145,6 +152,8 @@ def _last_mark(text: str, form: AnswerForm) -> _Marked | None:
     """The last mark that is followed by a value, or by an admission that there is none."""
     until = len(text)
     for mark in reversed(deque(_MARK.finditer(text), MAX_MARKS)):
+        if _OTHERS_ANSWER.search(text[max(mark.start() - 20, 0) : mark.start()]):
+            continue
         # What follows a later mark has been tried already.
         found = _boxed(text, mark) if mark["box"] else _labelled(text, mark, until, form)
         if found and (form.mentions(plain(found.text)) or _DOUBT.search(found.text)):
@@ -225,7 +234,7 @@ def _with_rivals(text: str, marked: _Marked, form: AnswerForm) -> str:
 
 def _closing(sentences: Sequence[str], form: AnswerForm) -> str | None:
     """The last sentence that states a value, unless the reply goes on to doubt it."""
-    while sentences and _PLEASANTRY.search(sentences[-1]):
+    while sentences and _AFTERWORD.search(sentences[-1]):
         sentences = sentences[:-1]
     if sentences and sentences[-1].rstrip("*").endswith(":"):
         return None  # The reply breaks off.

@@ -47,6 +47,7 @@ _MEASURE = re.compile(
 _CHANGED_BEFORE = re.compile(
     r"(?i)(?:\b(?:not|never|(?<!left )over|under|"
     r"(?:more|less|fewer|greater) than|half(?: of)?|twice|root of|minus)"
+    r"|(?:do|does|did|will|would)(?: not|n't) [a-z]+|(?:could|might) be"
     r"|n't(?: be)?|\bnot be|[<>\u2264\u2265\u2260\u221a\u00b1^]|\\[a-z]+|[a-z]\()[ {]*$"
 )
 _CHANGED_AFTER = re.compile(
@@ -103,6 +104,8 @@ def read_number(answer: str, question: str = "") -> Fraction | None:
         return None
     text = " ".join(plain(answer).splitlines())
     if hedges(text, number_mentions(text, question)):  # `18 or 19`
+        return None
+    if re.search(r"\bif\b.{0,200}\bbut\b.{0,60}\bif\b", text):  # `18 if ..., but 19 if ...`
         return None
     text = _result_of(_without_working(answer, question) or text)  # `9 * 2 = 18` is `18`.
     mentions = number_mentions(text, question)
@@ -187,6 +190,10 @@ def _the_one_stated(text: str, mentions: Sequence[Mention], question: str) -> Fr
         mentions = _prefer(mentions, lambda m: lead_in(m).rstrip().endswith("total of"))
         mentions = _prefer(mentions, lambda m: not _INCIDENTAL.search(lead_in(m)))
         mentions = _prefer(mentions, lambda m: not re.search(r"\bor\s+$", lead_in(m)))
+        aside = re.search(r"(?i)\b(?:by|after|since|if|when|with) [^,]*, ", text)
+        mentions = _prefer(
+            mentions, lambda m: not (aside and aside.start() < m.start < aside.end())
+        )
     values = {mention.value for mention in mentions}
     value = values.pop() if len(values) == 1 else None
     return value if isinstance(value, Fraction) else None

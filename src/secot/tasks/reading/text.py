@@ -27,7 +27,7 @@ _REPLACEMENTS = [
         (r"\\div(?![a-z])", "/"),
         (r"\\approx(?![a-z])", "="),
         (r"\\(?:to|(?:long)?[rR]ightarrow)(?![a-z])", "\u2192"),
-        (r"\\(?:left|right)(?=[()\[\]])|\\(?=[$%])", ""),
+        (r"\\(?:left|right)(?=[()\[\]])|\\(?=[$%*])", ""),
         (r"\\(?:[()\[\],;: \\]|q?quad|displaystyle|(?:begin|end)\{[a-z*]{1,12}\})", " "),
         (r'```[a-z]{0,12}|`|"""|</?(?:answer|b|strong)>', " "),
         (r"<<[^<>]{1,200}+>>", ""),  # GSM8K's calculator notes.

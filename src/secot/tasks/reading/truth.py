@@ -15,7 +15,7 @@ _TRUTH = re.compile(
 )
 _UNDECIDED = re.compile(
     r"(?i)\b(?:neither|unknown|uncertain|necessarily|undetermined|or not|not the case)\b"
-    r"|(?:not|n't|unable to|impossible to) (?:be )?determine"
+    r"|(?:not|n't|unable to|impossible to) (?:be )?(?:determine|say|conclude)"
 )
 
 
@@ -31,7 +31,7 @@ def truth_mentions(text: str) -> list[Mention]:
 def _grants_a_step(text: str, match: re.Match[str]) -> bool:
     """`It is true that Sam is a cat` is part of a proof. `So it is true that` ends one."""
     concludes = re.search(
-        r"(?i)\b(?:so|therefore|thus|hence|answer)\b",
+        r"(?i)\b(?:so|therefore|thus|hence|answer)\b(?!.*\b(?:because|since)\b)",
         text[max(match.start() - 40, 0) : match.start()],
     )
     return match[0].lower() == "true" and text.startswith(" that", match.end()) and not concludes

@@ -1,0 +1,57 @@
+"""Holding an output folder, so that two jobs never write to one."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from secot.errors import UserError
+from secot.records.run_record import run_in
+
+BOOKKEEPING = {".lock", "run.json", ".run.json.draft"}
+
+
+@contextmanager
+def exclusive(folder: Path, command: str) -> Iterator[None]:
+    """Hold a folder that is new, empty, or from an earlier `command`."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; the output must be a folder")
+    if earlier := run_in(folder):
+        if earlier.command != command:
+            raise UserError(f"{folder} is from `secot {earlier.command}`; choose another folder")
+    elif folder.exists() and contents(folder):
+        raise UserError(f"{folder} holds files that secot did not write; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0.5)  # `is_busy` holds it for an instant.
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"another job is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_busy(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name not in BOOKKEEPING]
+
+
+def remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
