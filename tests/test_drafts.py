@@ -191,11 +191,11 @@ def test_a_right_tree_is_checked_in_one_pass(trained, data, tmp_path):
 
 
 def test_drafts_are_not_checked_where_scoring_costs_more_than_decoding(trained):
-    engine, prompt = stock(trained("se-cot")), (7,) * 300
+    engine, prompt = stock(trained("se-cot")), (7,) * 100
     blocks = [Request(prompt, (n,), 20, (), draft=(n, *range(20))) for n in range(10)]
     queries = [Query(prompt, block.draft) for block in blocks]
-    assert engine.scoring_cost(queries) == 10 * 321
-    assert packed(trained("se-cot")).scoring_cost(queries) == 300 + 10 * 21
+    assert engine.scoring_cost(queries) == 10 * 121
+    assert packed(trained("se-cot")).scoring_cost(queries) == 100 + 10 * 21
     with counted(engine) as seen:
         HeadStart(engine).check([blocks] * 200)
     assert not seen

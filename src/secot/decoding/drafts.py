@@ -16,7 +16,7 @@ from secot.decoding.driver import Job, Search, drive
 from secot.engines.base import MOST_EXTRA, DraftRecord, Engine, Query, Request, Scores
 from secot.models.codec import Ids
 
-_DECODING_COST = 6
+_DECODING_COST = 3
 """To decode a token takes about as long as to score this many."""
 _TRIAL_REQUESTS, _TRIAL_TOKENS = 2, 32
 
@@ -36,6 +36,12 @@ def _is_whole(reply: Ids, request: Request) -> bool:
     return len(reply) >= request.max_tokens or (bool(reply) and reply[-1] in request.stop)
 
 
+def _saving(requests: Sequence[Request], starts: Sequence[Ids]) -> int:
+    """In scored tokens. Where nothing is left to decode, the prompt is not computed again."""
+    prompt = len(requests[0].prompt) if all(map(_is_whole, starts, requests)) else 0
+    return _DECODING_COST * sum(map(len, starts)) + prompt
+
+
 class HeadStart(Engine):
     def __init__(self, engine: Engine) -> None:
         self.engine, self.name, self.context = engine, engine.name, engine.context
@@ -53,7 +59,7 @@ class HeadStart(Engine):
         waiting = deque(
             number
             for number, requests in enumerate(fitted)
-            if _DECODING_COST * sum(len(_proposed(request)) for request in requests) > costs[number]
+            if requests and _saving(requests, list(map(_proposed, requests))) > costs[number]
         )
         seconds = [0.0] * len(problems)
         spare = MOST_EXTRA * sum(len(requests[0].prompt) for requests in problems if requests)
@@ -67,11 +73,11 @@ class HeadStart(Engine):
                 wave.append(waiting.popleft())
                 spare -= costs[wave[-1]]
             results = drive(self.engine, [self._check(fitted[number]) for number in wave])
-            for number, (accepted, spent) in zip(wave, results, strict=True):
+            for number, (starts, spent) in zip(wave, results, strict=True):
                 seconds[number] += spent.seconds
                 self.record.checked += costs[number]
-                self.record.accepted += accepted
-                if (saved := _DECODING_COST * accepted) > costs[number]:
+                self.record.accepted += sum(map(len, starts))
+                if (saved := _saving(fitted[number], starts)) > costs[number]:
                     spare += saved
         return seconds
 
@@ -84,9 +90,8 @@ class HeadStart(Engine):
             fitted.append(request._replace(draft=request.draft[:most]))
         return [request for request in fitted if _proposed(request) and not request.temperature]
 
-    def _check(self, requests: Sequence[Request]) -> Search[int]:
-        """Keep the start of each reply, and return the number of their tokens."""
-        accepted = 0
+    def _check(self, requests: Sequence[Request]) -> Search[list[Ids]]:
+        """The start of each reply, which is also kept."""
         for request, scores in zip(requests, (yield list(map(_query, requests))), strict=True):
             own = []
             chosen = scores.best[len(request.prefill) :]
@@ -95,8 +100,7 @@ class HeadStart(Engine):
                 if token != proposed or token in request.stop:
                     break
             self._starts[_key(request)] = tuple(own)
-            accepted += len(own)
-        return accepted
+        return list(map(self._start, requests))
 
     def ready(self, jobs: Sequence[Job]) -> list[Ids] | None:
         """For the driver: the replies, if none is left to decode."""
