@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
+from kernels import stand_in_for_flash_attention
 from support import ROOT, public, random_model, refused, run, widened
 from transformers import AutoConfig, AutoTokenizer
 
@@ -35,12 +36,14 @@ def longest_rows(once):
 
 @pytest.mark.parametrize("shards", [None, 4])
 def test_fake_tensors_take_what_real_ones_take(wide, shards):
+    stand_in_for_flash_attention()
     config = AutoConfig.from_pretrained(wide)
     settings = SftSettings(model_name_or_path="m", dataset_name="d", output_dir="o")
     rows = [Family([1] * 50, [Continuation([2] * 200)] * 3)] * 2
     step = Step(settings, config, rows, accumulates=True, shards=shards, reference=True)
     fake, real = rehearse(step), rehearse(step, fake=False)
-    assert fake == pytest.approx(real, rel=0.03)
+    assert fake[:2] == pytest.approx(real[:2], rel=0.03)
+    assert fake.work == real.work
     assert fake.peak > 1.5 * fake.between_steps
 
 
@@ -94,30 +97,31 @@ def test_the_disk_formula_covers_what_a_run_writes(base, data, tmp_path, checked
 
 
 @pytest.mark.parametrize(
-    ("family", "shape", "options", "cause"),
+    ("options", "cause"),
     [
-        ("gemma2", {}, {}, "other than plain full attention"),
-        ("mistral", {"sliding_window": 64}, {}, "other than plain full attention"),
-        ("llama", {}, {"report_to": "comet_ml"}, "comet_ml is not installed"),
-        ("llama", {}, {"optim": "adamw_bnb_8bit"}, "bitsandbytes"),
-        ("llama", {}, {"use_liger_kernel": True}, "liger-kernel is not installed"),
-        ("llama", {}, {"use_peft": True, "lora_target_modules": ["x"]}, "lora_target_modules"),
-        ("llama", {}, {"max_blocks": 5}, "for tree mode"),
-        ("llama", {}, {"temperature": 0, "beta": 0}, "temperature must be above 0"),
-        ("llama", {}, {"beta": 0, "vllm_max_model_length": 99}, "would cut rollouts short"),
-        ("llama", {}, {"beta": 0, "examples_per_step": 9}, "one step needs 9 problems"),
+        ({"report_to": "comet_ml"}, "comet_ml is not installed"),
+        ({"optim": "adamw_bnb_8bit"}, "bitsandbytes"),
+        ({"use_liger_kernel": True}, "liger-kernel is not installed"),
+        ({"use_peft": True, "lora_target_modules": ["x"]}, "lora_target_modules"),
+        ({"max_blocks": 5}, "for tree mode"),
+        ({"temperature": 0, "beta": 0}, "temperature must be above 0"),
+        ({"beta": 0, "vllm_max_model_length": 99}, "would cut rollouts short"),
+        ({"beta": 0, "examples_per_step": 9}, "one step needs 9 problems"),
     ],
 )
-def test_check_refuses_what_training_refuses(base, data, tmp_path, family, shape, options, cause):
-    tokenizer, folder = AutoTokenizer.from_pretrained(base), tmp_path / "model"
-    model = random_model(family, tokenizer, tied=False)
-    model.config.update(shape)
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    options |= {"model_name_or_path": folder, "dataset_name": data("cot")}
+def test_check_refuses_what_training_refuses(base, data, tmp_path, options, cause):
+    options |= {"model_name_or_path": base, "dataset_name": data("cot")}
     for command in ("check", "grpo" if "beta" in options else "sft"):
         refused(cause, command, output_dir=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_model_that_cannot_be_packed_is_estimated(base, data, tmp_path, checked):
+    tokenizer, folder = AutoTokenizer.from_pretrained(base), tmp_path / "model"
+    random_model("mistral", tokenizer, tied=False).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    found = checked(model_name_or_path=folder, dataset_name=data("cot"), examples_per_step=8)
+    assert {"estimated_state", "estimated_step"} < found["estimates"]["gpu_memory_parts_gib"].keys()
 
 
 EIGHT = {"gpus": 8, "sharding": "fsdp2"}

@@ -189,7 +189,7 @@ def test_position_gaps_fall_between_steps_and_within_the_context(base, data, tmp
     sft_start.prepare(settings, Corpus.open(data("se-cot"), None))
     trainer, cuts = sft_trainer.build(settings, settings.config()), []
     for row in range(8):
-        packing = trainer.data_collator([{"row": row}])["packing"]
+        [packing] = trainer.passes(trainer.data_collator([{"row": row}])["batch"].rows)
         assert packing.positions.max() < 2048
         for place in (packing.positions[0].diff() > 1).nonzero()[:, 0]:
             last = trainer.processing_class.decode(packing.ids[0, place])

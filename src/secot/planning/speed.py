@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from secot.planning.shape import GIB, Shape
 
 SHARE_OF_PEAK = 0.4
 START_SECONDS = 120
 """To import the libraries, and to start a trainer or an engine."""
+WORTH_COMPILING_SECONDS = 150
+"""Of steps, by these formulas. Compiling takes about half a minute, and saves a third or more."""
 DISK_BYTES_PER_SECOND = 0.5 * GIB
 _MEMORY_BYTES_PER_SECOND = 1.4e12
 _DECODE_OVERHEAD_SECONDS = 0.003
@@ -30,6 +32,17 @@ def forward_flops(shape: Shape, tokens: float, longest: float | None = None) -> 
     """For `tokens` in all, in sequences of at most `longest`."""
     attention = 2 * shape.layers * shape.width * (longest or tokens)
     return tokens * (2 * shape.parameters + attention)
+
+
+def pass_flops(config: Any, body: int, tokens: int, targets: int, pairs: int) -> int:
+    """What a forward and a backward pass need, with nothing computed twice.
+
+    `body` counts the parameters outside the embeddings. `pairs` are of a token and one it sees.
+    """
+    heads = config.num_attention_heads
+    attention_width = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+    attention = 2 * config.num_hidden_layers * attention_width * pairs
+    return 6 * (body * tokens + config.vocab_size * config.hidden_size * targets + attention)
 
 
 def training_seconds(shape: Shape, card: Card, flops: float, micro_batches: int) -> float:

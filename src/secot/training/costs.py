@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import NormalDist, fmean, pstdev
 from typing import Literal, NamedTuple
 
 from secot.planning import speed
@@ -12,11 +12,14 @@ from secot.planning.speed import Card
 from secot.training.batches import Batches
 from secot.training.grpo_settings import GrpoSettings
 from secot.training.settings import TrainingSettings
+from secot.training.sft_settings import SftSettings
 
 Sharding = Literal["ddp", "zero2", "zero3", "fsdp2"]
 
 HEADROOM = 0.1
 """The share of a card to leave free, for fragmentation."""
+CUDA_BYTES = 3 * GIB
+"""CUDA's context, NCCL's buffers and the libraries' workspaces."""
 _PROCESS_BYTES = 5 * GIB
 """Python with torch and CUDA's libraries. A vLLM engine takes as much again."""
 
@@ -35,6 +38,8 @@ class Lengths(NamedTuple):
     """The mean."""
     replies: Sequence[float]
     tree_mode: bool = False
+    opening: int = 0
+    """What all prompts begin with."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,22 @@ class Workload:
     @property
     def batches(self) -> Batches:
         return self.settings.batches(self.hardware.gpus)
+
+    @property
+    def may_be_lean(self) -> bool:
+        """Whether `fitting.py` plans the passes, given a plain model."""
+        alone = self.hardware.gpus == 1 and self.hardware.sharding == "ddp"
+        return alone and isinstance(self.settings, SftSettings) and self.settings.allows_lean_passes
+
+    @property
+    def heaviest_micro_batch(self) -> int:
+        """The tokens to expect in the largest micro-batch of the run, if its rows are random."""
+        prompt, replies, _, opening = self.lengths
+        rows = min(self.batches.per_device, self.examples)
+        draws = self.steps * self.batches.accumulation
+        spread = pstdev(replies) * math.sqrt(rows * (1 - rows / self.examples))
+        excess = spread * NormalDist().inv_cdf(draws / (draws + 1))
+        return round(opening + rows * (prompt - opening + fmean(replies)) + excess)
 
     @property
     def has_reference(self) -> bool:
@@ -87,7 +108,7 @@ class Workload:
             speed.forward_flops(shape, lengths.prompt + reply, lengths.prompt * lengths.tree_mode)
             for reply in lengths.replies
         )
-        passes = 3 + self.settings.trainer_value("gradient_checkpointing", True)
+        passes = 3 + self.settings.trainer_value("gradient_checkpointing", not self.may_be_lean)
         passes += bool(self.settings.trainer_value("beta"))
         seconds = speed.training_seconds(
             shape, card, rows * passes * forward, self.batches.accumulation
@@ -127,7 +148,7 @@ class Workload:
     def seconds(self) -> dict[str, float]:
         """Wall time, by phase."""
         settings, gpus, card = self.settings, self.hardware.gpus, self.hardware.card
-        prompt, replies, _ = self.lengths
+        prompt, replies = self.lengths.prompt, self.lengths.replies
         start = speed.engine_start_seconds(self.shape)
         training = self.steps * self.step_seconds
         saves = training // (60 * settings.save_minutes)

@@ -3,23 +3,26 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 from secot.files import Row
+from secot.models.architectures import packs
 from secot.models.packing import Family
 from secot.planning.shape import GIB
 from secot.settings import merge
-from secot.training.costs import HEADROOM, Workload
-from secot.training.rehearsal import Step, rehearse
+from secot.training.costs import CUDA_BYTES, HEADROOM, Workload
+from secot.training.fitting import plan_passes, rows_of_size
+from secot.training.passes import Plan, tokens_of
+from secot.training.rehearsal import Rehearsed, Step, rehearse
+from secot.training.stock_memory import stock_step
 
-_CUDA_BYTES = 3 * GIB
-"""CUDA's context, NCCL's buffers and the libraries' workspaces."""
 _VLLM_BYTES = 2 * GIB
 """What vLLM needs of its share besides weights and cache."""
 _ZERO_BUCKET_BYTES = 2 * GIB
 _VLLM_DEFAULT_SHARE = 0.3
 _SPREAD = "vllm_tensor_parallel_size"
+_PER_DEVICE = "per_device_train_batch_size"
 _ACCUMULATION = "gradient_accumulation_steps"
 
 
@@ -30,32 +33,67 @@ class Footprint:
     heaviest: Family
     """The example that takes the most memory. A micro-batch is filled with copies of it."""
 
-    def parts(self) -> dict[str, float]:
-        """Bytes at the peak. Those that are not named `rehearsed` are formulas."""
-        workload, hardware = self.workload, self.workload.hardware
+    @cached_property
+    def plan(self) -> Plan:
+        if self.workload.is_grpo:
+            return Plan()
+        return plan_passes(self.workload, self.config, self.heaviest)
+
+    @cached_property
+    def rehearsed(self) -> Rehearsed:
+        workload, hardware, plan = self.workload, self.workload.hardware, self.plan
+        batches, heaviest = workload.batches, tokens_of(self.heaviest)
+        count = min(batches.per_device, plan.rows or batches.per_device)
+        # A few rows may all be the heaviest. Many rows will not be.
+        tokens = max(workload.heaviest_micro_batch, heaviest) if plan.lean else count * heaviest
+        in_a_pass = max(heaviest, min(tokens, plan.tokens or tokens))
+        is_cut = in_a_pass < tokens or count < batches.per_device
         step = Step(
             workload.settings,
             self.config,
-            [self.heaviest] * workload.batches.per_device,
-            accumulates=workload.batches.accumulation > 1,
+            rows_of_size(self.heaviest, in_a_pass),
+            accumulates=is_cut or batches.accumulation > 1,
             # ZeRO's shards are as large as FSDP2's.
             shards=None if hardware.sharding == "ddp" else hardware.gpus,
             new_rows=workload.new_rows,
             reference=workload.has_reference,
+            plan=plan,
         )
-        peak, between_steps = rehearse(step)
-        parts: dict[str, float] = {
-            "rehearsed_state": between_steps,
-            "rehearsed_step": peak - between_steps,
+        return rehearse(step)
+
+    def parts(self) -> dict[str, float]:
+        """Bytes at the peak. Those that are not named `rehearsed` are formulas."""
+        workload = self.workload
+        if packs(self.config):
+            method, state = "rehearsed", float(self.rehearsed.between_steps)
+            step = self.rehearsed.peak - state
+        else:
+            in_rows = self._with({_PER_DEVICE: workload.settings.trainer_value(_PER_DEVICE)})
+            method = "estimated"
+            state, step = stock_step(in_rows.workload, self.config, self.heaviest)
+        parts = {
+            f"{method}_state": state,
+            f"{method}_step": step,
             "backend": self._backend_bytes(),
             "rollouts": self._rollout_bytes(),
-            "cuda": _CUDA_BYTES,
+            "cuda": CUDA_BYTES,
         }
         if self.colocates and workload.settings.trainer_value("vllm_enable_sleep_mode"):
             # vLLM and the step take turns. Between them, weights pass over one tensor at a time.
             awake = parts["rollouts"] + 4 * workload.shape.table_parameters
-            parts["rollouts"] = max(0, awake - parts["rehearsed_step"])
+            parts["rollouts"] = max(0, awake - step)
         return {name: size for name, size in parts.items() if size}
+
+    def facts(self) -> Row:
+        """Of the largest pass, for `secot check` to print."""
+        if not packs(self.config):
+            return {}
+        plan, work = self.plan, self.rehearsed.work
+        return ({"passes": str(plan)} if plan.lean else {}) | {
+            "attention_calls_in_a_pass": work.attention_calls,
+            "host_waits_in_a_pass": work.host_waits,
+            "teraflops_in_a_pass": float(f"{work.flops / 1e12:.3g}"),
+        }
 
     def least_bytes(self) -> float:
         """By formulas alone, and without the step's activations."""
@@ -65,7 +103,7 @@ class Footprint:
         shards = 1 if hardware.sharding == "ddp" else hardware.gpus
         sleeps = workload.settings.trainer_value("vllm_enable_sleep_mode")
         rollouts = 0 if sleeps else self._rollout_bytes()
-        return state / shards + self._backend_bytes() + rollouts + _CUDA_BYTES
+        return state / shards + self._backend_bytes() + rollouts + CUDA_BYTES
 
     def _backend_bytes(self) -> float:
         workload, hardware = self.workload, self.workload.hardware
@@ -131,8 +169,10 @@ class Footprint:
             yield {"gradient_checkpointing": True}
         if hardware.gpus > 1 and hardware.sharding != "fsdp2":
             yield {"sharding": "fsdp2"}
-        if (batches := workload.batches).per_device > 1:
-            smaller: Row = {"per_device_train_batch_size": 1}
+        if settings.model_dump().get("tokens_per_pass"):
+            yield {"tokens_per_pass": tokens_of(self.heaviest)}
+        if (batches := workload.batches).per_device > 1 and not self.plan.lean:
+            smaller: Row = {_PER_DEVICE: 1}
             if not settings.examples_per_step or settings.trainer_value(_ACCUMULATION):
                 smaller[_ACCUMULATION] = batches.per_device * batches.accumulation
             yield smaller

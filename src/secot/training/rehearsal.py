@@ -1,7 +1,8 @@
 """One training step at full size, on tensors that have a shape and no data.
 
 The model, its adapters, FSDP2, our packing, TRL's output head, recomputation and AdamW are the real
-ones. The other ranks are torch's fake process group. Every tensor is counted while it lives.
+ones. The other ranks are torch's fake process group. Every tensor is counted while it lives, and
+so is the work of a pass. Nothing is compiled: `models/lean.py` keeps the same tensors without that.
 
 This cannot see CUDA's own memory, fragmentation, vLLM or DeepSpeed: `footprint.py` adds those.
 """
@@ -11,6 +12,7 @@ import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -22,13 +24,16 @@ from torch.distributed.tensor import DTensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
 from transformers import AutoModelForCausalLM
 from transformers.initialization import no_init_weights
 from trl.kernels import chunked_logprob
 from trl.trainer.utils import add_fused_lm_head
 
+from secot.models import flash, lean
 from secot.models.attention import ATTENTION
-from secot.models.packing import Family, Packing
+from secot.models.packing import SMALL_VOCABULARY, Family, Packing
+from secot.training.passes import Plan
 from secot.training.settings import TrainingSettings
 from secot.training.sharding import all_ranks, shard
 from secot.training.weights import with_adapters
@@ -44,6 +49,18 @@ class Step(NamedTuple):
     """The ranks of FSDP2, or None where each holds the whole model."""
     new_rows: bool = False
     reference: bool = False
+    plan: Plan = Plan()
+
+
+@dataclass
+class Work:
+    """Of one forward and backward pass."""
+
+    attention_calls: int = 0
+    """In the forward pass, and again where it is recomputed."""
+    host_waits: int = 0
+    """Operations for whose result a host would have to wait."""
+    flops: int = 0
 
 
 class Rehearsed(NamedTuple):
@@ -52,6 +69,39 @@ class Rehearsed(NamedTuple):
     peak: int
     between_steps: int
     """Weights, optimizer state and the reference model."""
+    work: Work
+
+
+class CountedWork(TorchDispatchMode):
+    def __init__(self, pairs: int = 0) -> None:
+        """`pairs` are the packing's, since fake tables do not say which tokens see each other."""
+        super().__init__()
+        self.work, self.pairs = Work(), pairs
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if DTensor in types:
+            return NotImplemented
+        result = func(*args, **kwargs or {})
+        operator = getattr(func, "overloadpacket", None)
+        if operator in _ATTENTION:
+            self.work.attention_calls += 1
+        if operator in _PRODUCTS_PER_PAIR:
+            self.work.flops += 2 * _PRODUCTS_PER_PAIR[operator] * self.pairs * args[0][0].numel()
+        elif operator in flop_registry:
+            self.work.flops += flop_registry[operator](*args, **kwargs or {}, out_val=result)
+        self.work.host_waits += _waits(func, args)
+        return result
+
+
+_ATTENTION = (torch.ops.secot.attend, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu)
+_PRODUCTS_PER_PAIR = {torch.ops.secot.attend: 2, torch.ops.secot.attend_backward: 4}
+
+
+def _waits(func: Any, args: Any) -> bool:
+    """A number is read, or the shape of a result depends on the data."""
+    if func is torch.ops.aten.index.Tensor:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags})
 
 
 class LiveTensors(TorchDispatchMode):
@@ -69,6 +119,8 @@ class LiveTensors(TorchDispatchMode):
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and tensor.device.type != "meta":
                 self.count(tensor.untyped_storage())
+        if func is torch.ops.secot.attend_backward.default:
+            self.peak = max(self.peak, self.now + flash.backward_workspace(*args))
         return result
 
     def count(self, storage: Any) -> None:
@@ -111,15 +163,23 @@ def rehearse(step: Step, fake: bool = True) -> Rehearsed:
         trained = [parameter for parameter in policy.parameters() if parameter.requires_grad]
         optimizer = torch.optim.AdamW(trained, fused=True)
         # The first step makes the optimizer's state, and the second is the one that counts.
-        _micro_batch(step, packing, policy, reference)
+        if mesh is None:
+            for parameter in trained:
+                parameter.grad = torch.zeros_like(parameter)
+        else:
+            _micro_batch(step, packing, policy, reference)
         optimizer.step()
         gradients = sum(_bytes_here(parameter.grad) for parameter in trained)
         between_steps = memory.now - gradients
         if not step.accumulates:
             optimizer.zero_grad()
         memory.peak = memory.now
-        _micro_batch(step, packing, policy, reference)
-        return Rehearsed(memory.peak, between_steps)
+        with CountedWork(packing.pairs) as counted:
+            _micro_batch(step, packing, policy, reference)
+        # On a GPU, TRL's head picks the targets' states and labels by a mask.
+        fused = not step.plan.lean and step.config.vocab_size > SMALL_VOCABULARY
+        counted.work.host_waits += 2 * fused * (1 + step.reference)
+        return Rehearsed(memory.peak, between_steps, counted.work)
 
 
 def _bytes_here(tensor: Any) -> int:
@@ -178,7 +238,7 @@ def _sharded(step: Step, model: Any, mesh: Any) -> Any:
 def _policy(step: Step) -> Any:
     settings = step.settings
     model = _model(step, torch.bfloat16 if settings.keeps_frozen_narrow else torch.float32)
-    if settings.trainer_value("gradient_checkpointing", True):
+    if settings.trainer_value("gradient_checkpointing", True) and not step.plan.lean:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if settings.use_peft:
         # peft converts its new layers with `Module.to`, which cannot swap fake tensors.
@@ -193,6 +253,9 @@ def _reference(step: Step) -> Any:
 
 def _micro_batch(step: Step, packing: Packing, policy: Any, reference: Any) -> None:
     """Both trainers' losses add only a few numbers per token to these log-probabilities."""
+    if step.plan.lean:
+        lean.summed_loss(policy, packing, step.plan.recompute, step.plan.compiled).backward()
+        return
     narrow = _compute_dtype(step.settings) != torch.float32
     with torch.autocast("cpu", torch.bfloat16, enabled=narrow):
         if reference is not None:

@@ -5,8 +5,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from secot.errors import UserError
 from secot.models.start import Start
 from secot.scratch.hook import ScratchSettings
+from secot.training.batches import Batches
+from secot.training.ranks import world_size
 from secot.training.settings import TrainingSettings
 
 TRAINER_DEFAULTS = {
@@ -19,6 +22,12 @@ TRAINER_DEFAULTS = {
 }
 """The paper's recipe."""
 _SAMPLING = "train_sampling_strategy"
+_PER_DEVICE = "per_device_train_batch_size"
+_NEED_THE_STOCK_FORWARD = (
+    *("fp16", "use_cpu", "deepspeed", "fsdp", "torch_compile", "torch_compile_backend"),
+    *("torch_compile_mode", "use_liger_kernel", "activation_offloading"),
+    "gradient_checkpointing_kwargs",
+)
 
 
 class SftSettings(ScratchSettings, TrainingSettings):
@@ -32,8 +41,14 @@ class SftSettings(ScratchSettings, TrainingSettings):
     """Nothing is ever truncated. Dropped rows are counted by size in secot.json."""
     max_blocks: int | None = Field(default=None, ge=3)
     """In tree mode, train on this many blocks of a row: the root, the goal's, and random ones."""
+    tokens_per_pass: int | None = Field(default=None, ge=1)
+    """In one process, the most tokens in a forward pass. By default, what the GPU can hold."""
+    compile_blocks: bool | None = None
+    """On one GPU, compile the model's blocks. By default, if the run is long enough to gain."""
 
-    free_on_resume = TrainingSettings.free_on_resume | {"dataset_name"}
+    free_on_resume = TrainingSettings.free_on_resume | {
+        *("dataset_name", "tokens_per_pass", "compile_blocks")
+    }
     config_class = "trl:SFTConfig"
     trainer_defaults = TRAINER_DEFAULTS
     fixed: ClassVar[dict[str, str]] = {
@@ -68,12 +83,32 @@ class SftSettings(ScratchSettings, TrainingSettings):
             raise ValueError(f"examples_per_step balances tokens itself; leave {_SAMPLING} out")
         return self
 
+    def batches(self, processes: int) -> Batches:
+        """Unless told otherwise, one process takes a step whole, and cuts it into passes itself."""
+        rows, given = self.examples_per_step, (self.model_extra or {}).keys()
+        if processes == 1 and rows and not given & {_PER_DEVICE, "gradient_accumulation_steps"}:
+            return Batches(rows, 1, rows)
+        return super().batches(processes)
+
+    @property
+    def allows_lean_passes(self) -> bool:
+        options = self.trainer_options()
+        return options.get("bf16") is not False and not any(
+            map(options.get, _NEED_THE_STOCK_FORWARD)
+        )
+
     def check_trainer_options(
         self, processes: int = 1, sharded: bool = False, per_node: int | None = None
     ) -> None:
+        self._refuse_uneven_passes(processes)
         if sharded:
             self.start.refuse_sharding()
         super().check_trainer_options(processes, sharded, per_node)
 
+    def _refuse_uneven_passes(self, processes: int) -> None:
+        if processes > 1 and self.tokens_per_pass:
+            raise UserError(f"tokens_per_pass is for one process; with several, set {_PER_DEVICE}")
+
     def config(self) -> Any:
+        self._refuse_uneven_passes(world_size())
         return self.trainer_config(max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
