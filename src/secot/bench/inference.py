@@ -87,7 +87,8 @@ def evaluation(inputs: Inputs) -> Iterator[Case]:
             name: partial(partial, _graded, s, setup) for name, s in scripts.items()
         }
         ours = _side(model, partial(_texts, settings, setup, each=size))
-        yield Case("greedy se-cot", size, 4 if peers.ON_GPU else 3, ours, sides)
+        facts = {"pretrained": inputs.is_pretrained(model)}
+        yield Case("greedy se-cot", size, 4 if peers.ON_GPU else 3, ours, sides, facts=facts)
     poor = inputs.trained("se-cot", steps=20)
     for size in _SIZES:
         drafting, plain = (

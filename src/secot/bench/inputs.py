@@ -1,12 +1,14 @@
 """The data and models that the benchmarks share, each made once and outside any timing."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from secot.data.build import DataSettings, build_data
 from secot.files import Row, load_rows, stable_hash, write_rows
+from secot.models.provenance import read_checkpoint
 from secot.settings import read_config
 from secot.training.sft import SftSettings, train_sft
 
@@ -15,20 +17,21 @@ KNOWN = 80
 """Different worlds that the trained models learn by heart, to stand for models that are right."""
 
 
+@dataclass
 class Inputs:
-    def __init__(
-        self, folder: Path, model: str | None, problems: Path | None, tokenizer: str | None
-    ) -> None:
-        self.folder, self.model, self.problems, self.tokenizer_name = (
-            folder,
-            model,
-            problems,
-            tokenizer,
-        )
-        self._numbers = count()
+    folder: Path
+    model: str | None
+    problems: Path | None
+    tokenizer_name: str | None
+    random_weights: bool = False
 
     def fresh(self) -> Path:
-        return self.folder / f"scratch-{next(self._numbers)}"
+        return self.folder / f"scratch-{uuid4().hex}"
+
+    def is_pretrained(self, model: str) -> bool:
+        """Only the user's model can be, and not if secot trained it from nothing."""
+        checkpoint = read_checkpoint(model)
+        return model == self.model and not (checkpoint and checkpoint.origin.from_scratch)
 
     def data(self, **options: Any) -> Path:
         out = self.folder / f"data-{stable_hash(options)}"
@@ -69,11 +72,26 @@ class Inputs:
     def base(self) -> str:
         """The model to fine-tune: the user's, or the tiny shape with an ordinary vocabulary."""
         if self.model:
-            return self.model
+            return self._with_random_weights(self.model) if self.random_weights else self.model
         from secot.models.codec import Codec
         from secot.scratch.tiny import TinyShape, tiny_model
 
         out = self.fresh()
         tiny_model(TinyShape(), Codec(self.stand_in)).save_pretrained(out)
         self.stand_in.save_pretrained(out)
+        return str(out)
+
+    def _with_random_weights(self, model: str) -> str:
+        import torch
+        from transformers import AutoModelForCausalLM, set_seed
+
+        from secot.models.attention import supported_config
+        from secot.models.codec import Codec
+        from secot.models.devices import has_gpu
+
+        out = self.fresh()
+        set_seed(0)
+        with torch.device("cuda" if has_gpu() else "cpu"):
+            AutoModelForCausalLM.from_config(supported_config(model)).save_pretrained(out)
+        Codec.load(model).tokenizer.save_pretrained(out)
         return str(out)

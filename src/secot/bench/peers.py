@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl import GRPOConfig, GRPOTrainer
 
 Chats = Sequence[Sequence[dict[str, str]]]
 Generate = Callable[[Chats], list[str]]
@@ -63,31 +63,6 @@ def vllm_greedy(path: str, max_tokens: int, ngram: bool, arguments: dict[str, An
         )
 
     return generate
-
-
-SFT_BATCHING: dict[str, dict[str, Any]] = {
-    "grouped by length": {"train_sampling_strategy": "group_by_length"},
-    "padding-free": {"padding_free": True},
-    "packed": {"packing": True},
-}
-
-
-def sft_trainer(path: str, rows: list[dict[str, list[int]]], batching: str, **options: Any) -> Any:
-    """`rows` hold input_ids and completion_mask, so tokenizing is timed on neither side."""
-    options |= SFT_BATCHING[batching] | {"max_length": None}
-    if batching == "packed":  # As many tokens to a step as the others have, in rows of their own.
-        lengths = [len(row["input_ids"]) for row in rows]
-        size = options["per_device_train_batch_size"] * sum(lengths) // len(rows)
-        options |= {"max_length": max(size, *lengths), "per_device_train_batch_size": 1}
-    config = SFTConfig(
-        completion_only_loss=True,
-        use_cpu=not ON_GPU,
-        bf16=ON_GPU,
-        gradient_checkpointing=ON_GPU,
-        **options,
-    )
-    model = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
-    return SFTTrainer(model, config, train_dataset=Dataset.from_list(rows))
 
 
 def grpo_trainer(

@@ -1,23 +1,22 @@
 """`secot bench`: our speed beside a peer's, in turns, on the same model and inputs."""
 
 import json
-import os
-import pkgutil
+import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
 from pydantic import Field
 
-from secot.files import Row
+from secot.errors import UserError
+from secot.files import Row, read_json, write_json
 from secot.settings import Settings
 
-_BENCHMARKS = {
+SETTINGS = "settings.json"
+BENCHMARKS = {
     "eval": "inference:evaluation",
-    "sft": "training:sft",
+    "sft": "sft:sft",
     "grpo": "training:grpo",
     "search": "inference:search",
     "probe": "inference:probe",
@@ -31,7 +30,9 @@ class BenchSettings(Settings):
     names: list[Literal["eval", "sft", "grpo", "search", "probe", "data"]] = Field(default=[])
     """The benchmarks to run (default: all)."""
     model: str | None = None
-    """For eval and sft, a Gridworld SE-CoT checkpoint in place of a tiny one."""
+    """In place of a tiny model: any for sft, and a Gridworld SE-CoT checkpoint for eval."""
+    random_weights: bool = False
+    """For sft, take only the shape and the tokenizer of --model."""
     problems: Path | None = None
     """For eval, 80 or more worlds in place of our small ones."""
     tokenizer: str | None = None
@@ -47,41 +48,30 @@ class BenchSettings(Settings):
     positional = "names"
 
 
-@contextmanager
-def _libraries_to_stderr() -> Iterator[None]:
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
-
-
 def bench(settings: BenchSettings) -> list[Row]:
     """Print the rows, and return them."""
-    rows: list[Row] = []
-    with _libraries_to_stderr(), TemporaryDirectory(prefix="secot-bench-") as folder:
-        from secot.bench.inputs import Inputs
-        from secot.bench.timing import measure, profile
-
-        inputs = Inputs(Path(folder), settings.model, settings.problems, settings.tokenizer)
-        for name in settings.names or _BENCHMARKS:
-            seen = set()
-            for case in pkgutil.resolve_name(f"secot.bench.{_BENCHMARKS[name]}")(inputs):
-                if not (settings.only_small and case.case in seen):
-                    seen.add(case.case)
-                    rows.append({"name": name, **measure(case, settings.repeats)})
-                    if settings.profile and rows[-1]["ratio"] < (case.target or 0):
-                        rows[-1]["profile"] = profile(case)
-                    print(_line(rows[-1]))
-    print(json.dumps(rows, indent=2) if settings.as_json else "\n".join(map(_line, rows)))
+    if settings.random_weights and not (settings.model and settings.names == ["sft"]):
+        raise UserError("random_weights is for `secot bench sft --model MODEL`")
+    with TemporaryDirectory(prefix="secot-bench-") as folder:
+        write_json(Path(folder, SETTINGS), settings.model_dump(mode="json", by_alias=True))
+        rows = [row for name in settings.names or BENCHMARKS for row in _run(name, Path(folder))]
+    print(json.dumps(rows, indent=2) if settings.as_json else "\n".join(map(line, rows)))
     return rows
 
 
-def _line(row: Row) -> str:
+def _run(name: str, folder: Path) -> list[Row]:
+    """Whatever the worker and its libraries print goes to stderr."""
+    command = [sys.executable, "-m", "secot.bench.worker", str(folder), name]
+    status = subprocess.run(command, stdout=2, check=False).returncode
+    if not (folder / f"{name}.json").exists():
+        raise UserError(f"the benchmark {name} ended with status {status}; see above")
+    result = read_json(folder / f"{name}.json")
+    if "error" in result:
+        raise UserError(result["error"])
+    return result["rows"]
+
+
+def line(row: Row) -> str:
     target = (
         row["target"]
         and f"target {row['target']:g} {'met' if row['ratio'] >= row['target'] else 'MISSED'}"

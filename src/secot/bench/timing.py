@@ -5,7 +5,7 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -29,15 +29,27 @@ class Case:
     peers: Mapping[str, Side]
     """The fastest is the one that counts."""
     agree: Callable[[Any, Any], bool] | None = operator.eq
+    facts: Row = field(default_factory=dict)
+    """More for the row. It is read once the sides have run."""
+
+
+class Timed(NamedTuple):
+    """The result of work that warms up, and then times itself."""
+
+    seconds: float
+    result: Any
 
 
 class _Turn(NamedTuple):
     seconds: float
     mebibytes: float
     result: Any
+    warm: bool
 
 
 def _turn(side: Side) -> _Turn:
+    if torch.cuda.is_available():
+        gc.collect()  # The last turn's model may still hold the GPU.
     work = side()
     gc.collect()
     process, done, on_gpu = psutil.Process(), threading.Event(), torch.cuda.is_available()
@@ -55,17 +67,18 @@ def _turn(side: Side) -> _Turn:
     seconds = time.perf_counter() - start
     done.set()
     peak = torch.cuda.max_memory_allocated() if on_gpu else max(resident)
-    return _Turn(seconds, peak / 2**20, result)
+    if isinstance(result, Timed):
+        return _Turn(result.seconds, peak / 2**20, result.result, warm=True)
+    return _Turn(seconds, peak / 2**20, result, warm=False)
 
 
 def measure(case: Case, repeats: int) -> Row:
-    """The first turn of each side warms it up, and picks the peer. A long turn also counts."""
+    """A first turn warms each side up, and picks the peer. A long or warm one counts."""
     first = _turn(case.ours)
     trials = {name: _turn(side) for name, side in case.peers.items()}
     peer = min(trials, key=lambda name: trials[name].seconds)
-    pairs = (
-        [(first, trials[peer])] if first.seconds + trials[peer].seconds > _ENOUGH_SECONDS else []
-    )
+    counts = first.warm or first.seconds + trials[peer].seconds > _ENOUGH_SECONDS
+    pairs = [(first, trials[peer])] if counts else []
     while len(pairs) < repeats and (
         len(pairs) < 2 or sum(a[0] + b[0] for a, b in pairs) < _ENOUGH_SECONDS
     ):
@@ -81,7 +94,12 @@ def measure(case: Case, repeats: int) -> Row:
     for label, turns in zip(("our", "peer"), zip(*pairs, strict=True), strict=True):
         row[f"{label}_seconds"] = median(turn.seconds for turn in turns)
         row[f"{label}_peak_mib"] = round(max(turn.mebibytes for turn in turns))
-    return row | {"agree": case.agree and bool(case.agree(first.result, trials[peer].result))}
+    row["first_turn_seconds"] = {name: trial.seconds for name, trial in trials.items()}
+    return (
+        row
+        | case.facts
+        | {"agree": case.agree and bool(case.agree(first.result, trials[peer].result))}
+    )
 
 
 def profile(case: Case) -> dict[str, float]:

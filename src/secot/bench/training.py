@@ -1,4 +1,4 @@
-"""The benchmarks of building data, of SFT and of GRPO."""
+"""The benchmarks of building data and of GRPO."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,14 +15,12 @@ from secot.files import Row, load_rows, read_rows
 from secot.models.codec import Codec
 from secot.records.folders import remove
 from secot.tasks import grade
-from secot.training import grpo_start, grpo_trainer, sft_start, sft_trainer
-from secot.training.corpus import Corpus, encode
+from secot.training import grpo_start, grpo_trainer
+from secot.training.corpus import Corpus
 from secot.training.grpo_problems import Problems
 from secot.training.grpo_settings import TRAINER_DEFAULTS, GrpoSettings
-from secot.training.sft import SftSettings
 
 _QUIET: Row = {"save_strategy": "no", "logging_steps": 1, "disable_tqdm": True, "report_to": "none"}
-_SFT: Row = _QUIET | {"per_device_train_batch_size": 8, "num_train_epochs": 1}
 
 
 def data(inputs: Inputs) -> Iterator[Case]:
@@ -49,7 +47,7 @@ def data(inputs: Inputs) -> Iterator[Case]:
         yield Case("se-cot traces", size, 1, partial(ours, size), {label: peer}, agree=None)
 
 
-def _timed(make: Callable[[], Any], key: str = "loss") -> Side:
+def _timed(make: Callable[[], Any], key: str) -> Side:
     def side() -> Callable[[], float]:
         trainer = make()
 
@@ -60,61 +58,6 @@ def _timed(make: Callable[[], Any], key: str = "loss") -> Side:
         return train
 
     return side
-
-
-def _sft_makers(inputs: Inputs, model: str, folder: Path) -> tuple[Any, Any]:
-    """Our trainer and the stock one, on the same tokens and from the same weights."""
-    paths = {"model_name_or_path": model, "dataset_name": folder, "output_dir": inputs.fresh()}
-    settings, corpus = (
-        SftSettings.of(_SFT | paths | {"validation_count": 0}),
-        Corpus.open(folder, None),
-    )
-    settings.work.mkdir(parents=True)
-    sft_start.prepare(settings, corpus)
-    start = str(settings.work / "start")
-    rows = [
-        {
-            "input_ids": [*prompt, *ids],
-            "completion_mask": [0] * (len(prompt) + given) + [1] * (len(ids) - given),
-        }
-        for prompt, branches in encode(
-            Codec.load(start), list(corpus.examples()), corpus.trace_format.tree_mode
-        )
-        for ids, given in branches
-    ]
-    # The stock trainer needs a row for each block, and gets as many problems to a step as ours.
-    batch = math.ceil(
-        _SFT["per_device_train_batch_size"] * len(rows) / corpus.card.splits["train"].count
-    )
-
-    def ours(**more: Any) -> Any:
-        return sft_trainer.build(settings, settings.model_copy(update=more).config())
-
-    options = _SFT | {"per_device_train_batch_size": batch, "output_dir": str(inputs.fresh())}
-    return ours, lambda batching, **more: peers.sft_trainer(start, rows, batching, **options | more)
-
-
-def _same_loss(ours: Any, stock: Any, *_: Any) -> bool:
-    """Batches differ between the sides, so compare one step that takes in every row."""
-    makers = (ours, partial(stock, "grouped by length"))
-    mine, theirs = (_timed(partial(make, gradient_accumulation_steps=10**4))()() for make in makers)
-    return math.isclose(mine, theirs, rel_tol=1e-2 if peers.ON_GPU else 1e-3)
-
-
-def sft(inputs: Inputs) -> Iterator[Case]:
-    for trace, small in (("direct", 16), ("cot", 16), ("se-cot", 6), ("se-cot-tree", 1)):
-        for size in (small, 10 * small):
-            ours, stock = _sft_makers(inputs, inputs.base, inputs.data(trace=trace, count=size))
-            # A CPU has no kernel for packed rows, so one long row costs its length squared.
-            batchings = list(peers.SFT_BATCHING)[: None if peers.ON_GPU else 1]
-            sides = {f"SFTTrainer, {b}": _timed(partial(stock, b)) for b in batchings}
-            yield Case(trace, size, 2, _timed(ours), sides, partial(_same_loss, ours, stock))
-            if trace == "se-cot" and not inputs.model:
-                folder = inputs.data(trace=trace, count=size, task_options={"prompt": "compact"})
-                compact = _timed(_sft_makers(inputs, "tiny", folder)[0])
-                yield Case(
-                    "se-cot, compact vocabulary on our side only", size, None, compact, sides, None
-                )
 
 
 def grpo(inputs: Inputs) -> Iterator[Case]:

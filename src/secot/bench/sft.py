@@ -1,0 +1,144 @@
+"""The benchmark of SFT: an epoch of our trainer against an epoch of TRL's, on the same tokens.
+
+Each side takes two epochs, and the second is timed. The first compiles, and fills the allocator.
+The learning rate is 0, so both must come to the same summed loss however they batch the rows.
+"""
+
+import gc
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from secot.bench import sft_peer
+from secot.bench.inputs import Inputs
+from secot.bench.sft_peer import ON_GPU, Way
+from secot.bench.timing import Case, Timed
+from secot.files import Row
+from secot.models.codec import Codec
+from secot.models.packing import Packing
+from secot.planning.speed import pass_flops
+from secot.training import sft_start, sft_trainer
+from secot.training.corpus import Corpus, TokenStore
+from secot.training.sft import SftSettings
+
+_EXAMPLES_PER_STEP = 16 if ON_GPU else 2
+_OPTIONS: Row = {"num_train_epochs": 2, "learning_rate": 0, "logging_steps": 10}
+_OPTIONS |= {"save_strategy": "no", "disable_tqdm": True, "report_to": "none"}
+
+
+class _SecondEpoch(TrainerCallback):
+    """It times that epoch and sums its loss, and waits for the GPU only at both ends."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer, self.stock_step = trainer, trainer.training_step
+        self.loss: Any = 0
+        trainer.training_step = self.training_step
+        trainer.add_callback(self)
+
+    def training_step(self, model: Any, inputs: Any, targets: Any) -> Any:
+        loss = self.stock_step(model, inputs, targets)
+        self.loss = self.loss + loss * targets
+        return loss
+
+    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+        self.loss = 0
+        self.start = self._now()
+
+    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        self.seconds = self._now() - self.start
+
+    @staticmethod
+    def _now() -> float:
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def run(self) -> Timed:
+        self.trainer.train()
+        return Timed(self.seconds, float(self.loss))
+
+
+class _Sides:
+    """Both trainers, for one trace format."""
+
+    def __init__(self, inputs: Inputs, trace: str, steps: int) -> None:
+        self.steps, self.out = steps, inputs.fresh()
+        folder = inputs.data(trace=trace, count=steps * _EXAMPLES_PER_STEP)
+        own = {"model_name_or_path": inputs.base, "dataset_name": folder, "output_dir": self.out}
+        # A run of real length would compile by default.
+        own |= {"examples_per_step": _EXAMPLES_PER_STEP, "compile_blocks": True}
+        self.settings = SftSettings.of(_OPTIONS | own | {"validation_count": 0})
+        self.settings.work.mkdir(parents=True)
+        sft_start.prepare(self.settings, Corpus.open(folder, None))
+        self.tokenizer = Codec.load(str(self.settings.start_folder)).tokenizer
+        self.accumulation: dict[Way, int] = {}
+        self.facts: Row = {}
+
+    def ours(self) -> Callable[[], Timed]:
+        trainer = sft_trainer.build(self.settings, self.settings.config())
+        self.facts["our_flops"] = _flops_of_an_epoch(trainer)
+        return _SecondEpoch(trainer).run
+
+    def peer(self, way: Way) -> Callable[[], Timed]:
+        return partial(self._peer_that_fits, way)
+
+    def _peer_that_fits(self, way: Way) -> Timed:
+        while True:
+            accumulation = self.accumulation.setdefault(way, 1)
+            try:
+                return _SecondEpoch(self._peer(way, accumulation)).run()
+            except torch.OutOfMemoryError:
+                if accumulation >= _EXAMPLES_PER_STEP:
+                    raise
+            self.accumulation[way] *= 2
+            gc.collect()
+            torch.cuda.reset_peak_memory_stats()
+
+    def _peer(self, way: Way, accumulation: int) -> Any:
+        """It needs a row for each block of a tree, and takes as many steps as we do."""
+        store = TokenStore(self.settings.work / sft_start.TOKENS)
+        rows = [
+            {
+                "input_ids": [*map(int, prompt), *map(int, ids)],
+                "completion_mask": [0] * (len(prompt) + given) + [1] * (len(ids) - given),
+            }
+            for prompt, branches in map(store.__getitem__, range(len(store)))
+            for ids, given in branches
+        ]
+        return sft_peer.sft_trainer(
+            *(str(self.settings.start_folder), self.tokenizer, rows, way),
+            micro_batches=self.steps * accumulation,
+            gradient_accumulation_steps=accumulation,
+            output_dir=str(self.out / "peer"),
+            **_OPTIONS,
+        )
+
+
+def _flops_of_an_epoch(trainer: Any) -> int | None:
+    """Only what our passes need. Rows that share an opening count it once."""
+    config, total = trainer.model.config, 0
+    for inputs in trainer.get_train_dataloader():
+        for batch in trainer.passes(inputs["batch"].rows):
+            if not isinstance(batch, Packing):
+                return None
+            counts = batch.ids.shape[1], len(batch.places), batch.pairs
+            total += pass_flops(config, trainer.body_parameters, *counts)
+    return total
+
+
+def sft(inputs: Inputs) -> Iterator[Case]:
+    agree = partial(math.isclose, rel_tol=1e-3)
+    for trace in ("direct", "cot", "se-cot", "se-cot-tree"):
+        is_tree = trace == "se-cot-tree"
+        for steps in [3 if is_tree else 12] if ON_GPU else [1, 10]:
+            sides = _Sides(inputs, trace, steps)
+            peers = {str(way): partial(sides.peer, way) for way in sft_peer.WAYS}
+            facts = sides.facts
+            facts["pretrained"] = inputs.is_pretrained(inputs.base)
+            size = steps * _EXAMPLES_PER_STEP
+            yield Case(trace, size, 4 if is_tree else 2, sides.ours, peers, agree, facts)
