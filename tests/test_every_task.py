@@ -47,7 +47,7 @@ def test_from_data_to_a_report(tmp_path, capsys, task, axis):
     gold = run("score", task=task, answers=data / "train.jsonl", out=tmp_path / "gold")
     assert document(gold / "summary.json")["correct"] == 4
     run("show", data, task=task)
-    assert capsys.readouterr().out.endswith("\ncorrect\n")
+    assert "correct" in capsys.readouterr().out.splitlines()
 
 
 def test_a_users_task_gets_the_other_commands_too(tmp_path):

@@ -40,7 +40,8 @@ def test_a_gold_trace_replays_as_the_search_that_wrote_it(name, options):
     for problem in problems(task, 8):
         tree = gold_tree(task, problem, trace_format)
         played = replay(task, problem, gold_completion(task, problem, trace_format), trace_format)
-        assert [(parent.state, child.action, child.state) for parent, child in played.edges()] == [
+        edges = [(played.nodes[n.parent], n) for n in played.nodes if n.parent is not None]
+        assert [(parent.state, child.action, child.state) for parent, child in edges] == [
             (state, branch.action, branch.state)
             for step in tree.steps
             for state, branches in step

@@ -63,10 +63,12 @@ class ProbeSettings(SetupSettings):
     rare_effort: int = Field(default=16, ge=0)
     """Rollouts per level and repeat, to estimate a hit rate that sampling found to be 0."""
     rare_repeats: int = Field(default=4, ge=2)
+    draft: bool = True
+    """Speed sampling up with the solver's trace. The text stays the model's own."""
     chunk: int = Field(default=16, ge=1)
     """Problems between saves."""
 
-    free_on_resume = SetupSettings.free_on_resume | {"chunk"}
+    free_on_resume = SetupSettings.free_on_resume | {"chunk", "draft"}
 
     def unused(self) -> dict[str, str]:
         return super().unused() | (
@@ -77,7 +79,9 @@ class ProbeSettings(SetupSettings):
 def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[ProbedProblem]:
     task, temperature = setup.task, settings.temperature
     guide = Guide(task, item.problem, setup.trace_format, setup.codec, setup.examples)
-    walker = Walker(guide, settings.radius, settings.max_new_tokens, settings.horizon)
+    walker = Walker(
+        guide, settings.radius, settings.max_new_tokens, settings.horizon, settings.draft
+    )
     seed, count = stable_hash(settings.seed, item.id, guide.prompt), len(guide.steps)
     if (needed := len(guide.codec.encode(guide.text(count)))) >= settings.max_new_tokens:
         raise UserError(f"the guidance of {item.id} has {needed:,} tokens; raise max_new_tokens")

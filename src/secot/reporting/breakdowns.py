@@ -6,15 +6,18 @@ from statistics import fmean
 
 import numpy as np
 
+from secot import __version__
 from secot.evaluation.summary import mean_cost
 from secot.records.evaluation import Cost
 from secot.records.origin import Ranges
+from secot.records.run_record import RunRecord
 from secot.reporting.blocks import Block, Chart
 from secot.reporting.charts import Point, boxes, curves, heat_maps, rate_point
 from secot.reporting.results import Method, is_correct
 from secot.reporting.tables import Cell, Table
 
 _BINS = 12
+_EARLIER_AUDIT = " Another release named some of them; `secot score` audits saved samples again."
 
 
 def _maps(method: Method, values: Sequence[float]) -> list[tuple[float, float, float]]:
@@ -27,21 +30,25 @@ def _outline(axes: Sequence[str], ranges: Ranges) -> list[Sequence[float]] | Non
     return [ranges[axis] for axis in axes] if ranges.keys() >= set(axes) else None
 
 
+def _has_a_grid(method: Method) -> bool:
+    """Heat maps need two axes of whole numbers."""
+    axes = method.summary.sizes.axes
+    return len(axes) == 2 and all(s.features[a] % 1 == 0 for s in method.samples for a in axes)
+
+
 def by_size(methods: Sequence[Method], ranges: Ranges) -> Iterator[Block]:
     axes = methods[0].summary.sizes.axes
-    if len(axes) == 2:
+    if _has_a_grid(methods[0]):
         panels = {method.label: _maps(method, method.values(is_correct)) for method in methods}
-        note = (
-            "The red box is the training range. Sizes are merged where problems are few; grey "
-            "has none."
-        )
+        note = "Sizes are merged where problems are few; grey has none."
+        note = f"The red box is the training range. {note}" if _outline(axes, ranges) else note
         figure = heat_maps(panels, axes, _outline(axes, ranges))
         yield Chart("by-size", f"Success by {' and '.join(axes)}", figure, note)
-    elif axes:
-        series = {method.label: _binned(method, axes[0], merge=False) for method in methods}
-        yield Chart(
-            "by-size", f"Success by {axes[0]}", curves(series, axes[0], shade=ranges.get(axes[0]))
-        )
+        return
+    for axis in axes:
+        series = {m.label: _binned(m, axis, merge=len(axes) > 1) for m in methods}
+        name = "by-size" if axis == axes[0] else f"by-size-{axis}"
+        yield Chart(name, f"Success by {axis}", curves(series, axis, shade=ranges.get(axis)))
 
 
 def _binned(method: Method, feature: str, merge: bool = True) -> list[Point]:
@@ -65,7 +72,7 @@ def _other_features(method: Method) -> list[str]:
 def by_feature(methods: Sequence[Method]) -> Iterator[Block]:
     for feature in _other_features(methods[0]):
         figure = curves({method.label: _binned(method, feature) for method in methods}, feature)
-        yield Chart(f"by-{feature}", f"Success by {feature}", figure)
+        yield Chart(f"by-feature-{feature}", f"Success by {feature}", figure)
 
 
 def lengths_and_cost(methods: Sequence[Method], ranges: Ranges) -> Iterator[Block]:
@@ -82,7 +89,7 @@ def lengths_and_cost(methods: Sequence[Method], ranges: Ranges) -> Iterator[Bloc
     note = "Whiskers span all problems; the box holds the middle half."
     yield Chart("lengths", f"Length in {unit}", boxes(lengths, f"{unit} written per problem"), note)
     first, axes = methods[0], methods[0].summary.sizes.axes
-    if len(axes) == 2:
+    if _has_a_grid(first):
         panels = {
             name: _maps(first, [sample.features[name] for sample in first.samples])
             for name in _other_features(first)
@@ -115,12 +122,14 @@ def lengths_and_cost(methods: Sequence[Method], ranges: Ranges) -> Iterator[Bloc
 def failure_kinds(methods: Sequence[Method]) -> Iterator[Table]:
     failures = [[result.summary.failures for result in m.results] for m in methods]
     mistakes = [[result.summary.mistakes for result in m.results] for m in methods]
+    releases = {RunRecord.read(r.folder).versions["secot"] for m in methods for r in m.results}
+    earlier = "" if releases == {__version__} else _EARLIER_AUDIT
     for name, title, note, by_method in (
         (
             "mistakes",
             "First mistakes",
             "Samples by the first step that departs from a correct trace, summed over seeds. A "
-            "trace can hold a mistake and still end in the right answer.",
+            f"trace can hold a mistake and still end in the right answer.{earlier}",
             mistakes,
         ),
         ("failures", "Why answers fail", "Samples by their verdict, summed over seeds.", failures),

@@ -3,12 +3,14 @@
 These are rules of thumb on the saved records. `docs/report.md` states each threshold.
 """
 
+import math
 from collections import Counter
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from secot.records.evaluation import CUT_OFF, Sample
 from secot.records.rate import Rate
+from secot.records.run_record import RunRecord
 from secot.reporting.results import Method, Result, is_correct
 from secot.scratch import hook
 from secot.tasks.base import UNPARSABLE, Task
@@ -16,7 +18,7 @@ from secot.tasks.base import UNPARSABLE, Task
 GOOD = 0.9
 """The success from which a range counts as learned, and under which a score is explained."""
 POOR = 0.5
-_CONVERGED, _LOSS_FALL, _REWARD_RISE = 0.98, 0.1, 0.05
+_CONVERGED, _LOSS_FALL, _LOSS_RISE, _REWARD_RISE = 0.98, 0.1, 2, 0.05
 _ENOUGH_PROBLEMS, _MANY_EPOCHS = 30, 2
 
 
@@ -49,14 +51,16 @@ def learning(method: Method) -> Learning:
 
 
 class Convergence(NamedTuple):
-    answer: Literal["converged", "still improving", "overfitting", "levelled off", "unknown"]
+    answer: Literal[
+        "converged", "still improving", "overfitting", "got worse", "levelled off", "unknown"
+    ]
     evidence: str = ""
 
 
 def convergence(method: Method) -> Convergence:
-    """Of the first seed that was still improving, if any was."""
-    seeds = [_convergence(result) for result in method.results]
-    return next((seed for seed in seeds if seed.answer == "still improving"), seeds[0])
+    """Of the seed that gives most cause for doubt."""
+    doubts = ("got worse", "overfitting", "still improving", "levelled off", "converged", "unknown")
+    return min(map(_convergence, method.results), key=lambda seed: doubts.index(seed.answer))
 
 
 def _convergence(result: Result) -> Convergence:
@@ -67,13 +71,18 @@ def _convergence(result: Result) -> Convergence:
         evidence.append(f"validation {before.rate:.0%} to {last.rate:.0%}")
         if last.rate >= _CONVERGED:
             return Convergence("converged", evidence[0])
-        improving, validation_stalled = last.rate > before.high, last.rate <= before.rate
+        if last.high < before.low:
+            return Convergence("got worse", evidence[0])
+        improving = last.rate > before.high
+        validation_stalled = last.rate <= before.rate and last.rate < GOOD
     curve = training.curve if training else []
     rewards = [point.reward for point in curve if point.reward is not None]
     values = rewards or [point.loss for point in curve if point.loss is not None]
     if (quarter := len(values) // 4) > 0:
         third, fourth = fmean(values[-2 * quarter : -quarter]), fmean(values[-quarter:])
         evidence.append(f"{'reward' if rewards else 'loss'} {third:.2g} to {fourth:.2g}")
+        if not math.isfinite(fourth) or (not rewards and fourth > _LOSS_RISE * third):
+            return Convergence("got worse", ", ".join(evidence))
         improving |= fourth > third + _REWARD_RISE if rewards else fourth < third * (1 - _LOSS_FALL)
     if not evidence:
         return Convergence("unknown")
@@ -118,7 +127,10 @@ def diagnosis(method: Method) -> str | None:
             "fit. Raise --max_new_tokens (--block_tokens in tree mode), or use a model with a "
             "longer context."
         )
-    if (learned := learning(method)).falls_short:
+    if (learned := learning(method)).falls_short and not method.summary.origin.training_range:
+        solves = f"It solves {learned.rate} of problems like those it trained on."
+        return f"{solves} {_how_to_learn(method)}"
+    if learned.falls_short:
         return (
             f"It has {'only partly' if learned.answer == 'partly' else 'not'} learned its "
             f"training range, where it solves {learned.rate}. {_how_to_learn(method)}"
@@ -129,9 +141,11 @@ def diagnosis(method: Method) -> str | None:
             "Show the form with --shots, or fine-tune on it."
         )
     if share := most(sum(sample.failure == CUT_OFF for sample in failed)):
+        has_ratio = RunRecord.read(method.results[0].folder).settings.get("budget_ratio")
         return (
             f"It does not finish: {share} were cut off. If the viewer shows them making progress, "
-            "raise --max_new_tokens; if they go in circles, a larger budget will not help."
+            f"raise --{'budget_ratio' if has_ratio else 'max_new_tokens'}; if they go in circles, "
+            "a larger budget will not help."
         )
     return _wrong_steps(method, learned, failed)
 
@@ -142,6 +156,8 @@ def _how_to_learn(method: Method) -> str:
     larger = "a pretrained model" if method.summary.origin.from_scratch else "a larger model"
     if converged.answer == "still improving":
         return f"It was still improving when training ended, so try {more} first."
+    if converged.answer == "got worse":
+        return "It got worse towards the end, so try a lower learning rate."
     if converged.answer == "overfitting":
         return "It got better only on examples that it had seen before, so try more examples."
     if converged.answer == "levelled off":
@@ -159,6 +175,8 @@ def _wrong_steps(method: Method, learned: Learning, failed: list[Sample]) -> str
         return f"{commonest} No training is on record; fine-tuning on traces may help."
     if learned.answer != "yes":
         return f"{commonest} Test more problems inside its training range, to see if it learned it."
+    if 2 * _failures_on_larger_problems(method, failed) < len(failed):
+        return f"{commonest} Most of its failures are not on larger problems than it trained on."
     remedy = {"se-cot-tree": "", "se-cot": "tree mode (--trace se-cot-tree) or "}.get(
         method.trace or "", "search traces (--trace se-cot) or "
     )
@@ -166,3 +184,8 @@ def _wrong_steps(method: Method, learned: Learning, failed: list[Sample]) -> str
         f"It learned its training range, but does not carry that to larger problems. {commonest} "
         f"Try {remedy}training on a wider range."
     )
+
+
+def _failures_on_larger_problems(method: Method, failed: list[Sample]) -> int:
+    limits = {axis: high for axis, (_, high) in method.training_range.items()}
+    return sum(any(s.features[axis] > high for axis, high in limits.items()) for s in failed)

@@ -27,19 +27,29 @@ _SETTINGS: dict[str, type[Settings]] = {
     "score": ScoreSettings,
     "probe": ProbeSettings,
 }
-_SECRET = re.compile(r"(?i)(hub|hf|auth|access)_token|^token$|api_key|password|secret")
-_LOGIN = re.compile(r"(?<=://)[^/@\s]+@|\?\S*")
+_SECRET = re.compile(r"(?i)(\w+_)?(api_key|password|secret)|((hub|hf|auth|access)_)?token")
+_LOGIN = re.compile(r"(?<=://)[^/@]+@|\?.*")
 """The parts of a URL that can hold a secret."""
 
 
 def _shareable(value: Any) -> Any:
-    """Without what is unset, and without keys and logins: a report is sent to other people."""
+    """Without keys and logins, since a report is sent to other people."""
     if isinstance(value, dict):
-        kept = ((k, v) for k, v in value.items() if v is not None and not _SECRET.search(k))
-        return {key: _shareable(each) for key, each in kept}
+        return {
+            key: "<removed>" if each and _SECRET.fullmatch(key) else _shareable(each)
+            for key, each in value.items()
+        }
     if isinstance(value, list):
         return list(map(_shareable, value))
-    return _LOGIN.sub("", value) if isinstance(value, str) and "://" in value else value
+    is_url = isinstance(value, str) and re.fullmatch(r"\w+://\S+", value)
+    return _LOGIN.sub("", value) if is_url else value
+
+
+def _without_unset(values: Any) -> Any:
+    """In a study file, a null would remove an entry or ask for it."""
+    if not isinstance(values, dict):
+        return values
+    return {key: _without_unset(each) for key, each in values.items() if each is not None}
 
 
 def command_line(command: str, settings: Mapping[str, Any]) -> str:
@@ -79,4 +89,6 @@ def study_file(folder: Path) -> str | None:
     study = run_in(step.parent.parent)
     if not study or f"{step.parent.name}/{step.name}" not in (path for _, path in study.results):
         return None
-    return yaml.safe_dump(_shareable(study.settings), sort_keys=False, default_flow_style=None)
+    return yaml.safe_dump(
+        _shareable(_without_unset(study.settings)), sort_keys=False, default_flow_style=None
+    )

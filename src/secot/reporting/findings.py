@@ -1,9 +1,11 @@
 """The sentences that open a comparison: the question, the answer, and what qualifies it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from secot.evaluation.summary import ceiling_text
+from secot.records.origin import Ranges
+from secot.records.rate import percent
 from secot.reporting.checks import augmentations, learning
 from secot.reporting.comparison import Comparison, counted, listed
 from secot.reporting.results import Method
@@ -19,12 +21,7 @@ def question(comparison: Comparison) -> str:
     who = "Each method" if len(comparison.methods) > 1 else "The method"
     tested = f"{who} answered {counted(splits.total(), 'problem')}"
     tested += f": {listed(sources)}." if len(splits) > 1 else f" from “{next(iter(splits))}”."
-    ranges = listed(
-        [
-            f"{axis} from {low:g} to {high:g}" if high != low else f"{axis} = {low:g}"
-            for axis, (low, high) in comparison.ranges.items()
-        ]
-    )
+    ranges = _ranges_text(comparison.ranges)
     sentences = [about.strip().split("\n\n")[0], tested]
     if ranges and comparison.any_trained:
         sentences.insert(1, f"The training range was {ranges}.")
@@ -63,7 +60,9 @@ def _solves(comparison: Comparison, method: Method, others: Sequence[Method]) ->
     verdicts = defaultdict(list)
     for other in others:
         if verdict := _verdict(comparison, method, other):
-            verdicts[verdict].append(f"{other.label} ({other.success(comparison.main).rate:.1%})")
+            verdicts[verdict].append(
+                f"{other.label} ({percent(other.success(comparison.main).rate or 0)}%)"
+            )
     clauses = ", and ".join(f"{words} {listed(names)}" for words, names in verdicts.items())
     solves = f"{method.label} solves {method.success(comparison.main)}"
     return f"{solves}: {clauses}." if clauses else f"{solves}."
@@ -72,7 +71,7 @@ def _solves(comparison: Comparison, method: Method, others: Sequence[Method]) ->
 def findings(comparison: Comparison) -> Iterator[str]:
     """The best method against the others, then each other kind of search against the baselines."""
     best, *others = [method for method in comparison.methods if method.places[comparison.main]]
-    short = [method for method in comparison.methods if learning(method).falls_short]
+    short = _short_of_their_range(comparison)
     if len(short) == len(comparison.methods):
         subject = "The model has not" if len(short) == 1 else "No model has"
         inside = listed([f"{m.label} solves {_inside(m)}" for m in short])
@@ -93,9 +92,46 @@ def findings(comparison: Comparison) -> Iterator[str]:
             yield _solves(comparison, method, baselines)
 
 
+def _short_of_their_range(comparison: Comparison) -> list[Method]:
+    """Without larger problems to carry it to, success in the range is itself the result."""
+    tests_larger = any(method.places["outside"] for method in comparison.methods)
+    return [m for m in comparison.methods if tests_larger and learning(m).falls_short]
+
+
+def _unequal_conditions(methods: Sequence[Method]) -> Iterator[str]:
+    def grouped(describe: Callable[[Method], str]) -> str | None:
+        labels = defaultdict(list)
+        for method in methods:
+            labels[describe(method)].append(method.label)
+        parts = [f"for {listed(names)}, {text}" for text, names in labels.items()]
+        return "; ".join(parts) if len(parts) > 1 else None
+
+    def budget(method: Method) -> str:
+        procedure = method.summary.procedure
+        tokens = procedure.budget.asked if procedure.budget else procedure.max_new_tokens
+        return f"{tokens:,} tokens" if tokens else "unknown"
+
+    if metrics := grouped(lambda method: method.summary.procedure.metric):
+        yield f"The scores are not of one kind: {metrics}."
+    cut_off = any(result.summary.cut_off.correct for m in methods for result in m.results)
+    if cut_off and (budgets := grouped(budget)):
+        yield f"Some answers were cut off, and the budgets differ: {budgets}."
+    if ranges := grouped(lambda method: _ranges_text(method.training_range) or "none is known"):
+        yield f"The training ranges differ, so there is no score outside a common one: {ranges}."
+
+
+def _ranges_text(ranges: Ranges) -> str:
+    return listed(
+        [
+            f"{axis} from {low:g} to {high:g}" if high != low else f"{axis} = {low:g}"
+            for axis, (low, high) in ranges.items()
+        ]
+    )
+
+
 def _inside(method: Method) -> str:
     rate = learning(method).rate
-    return f"{rate.rate:.1%}" if rate else ""
+    return f"{percent(rate.rate or 0)}%" if rate else ""
 
 
 def cautions(comparison: Comparison) -> Iterator[str]:
@@ -104,7 +140,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
     def who(some: Sequence[Method]) -> str:
         return "every method" if len(some) == len(methods) > 1 else listed([m.label for m in some])
 
-    if short := [method for method in methods if learning(method).falls_short]:
+    if short := _short_of_their_range(comparison):
         rates = listed([_inside(method) for method in short])
         if len(short) == len(methods):
             yield "So these scores tell more about the training than about what a method can do."
@@ -114,12 +150,15 @@ def cautions(comparison: Comparison) -> Iterator[str]:
                 f"range, solving {rates} of it. A gap may come from too little training, and not "
                 "from the method."
             )
-    found = {m.label: augmentations(m, comparison.tasks[m.label]) or [] for m in methods}
-    if augmented := [method for method in methods if found[method.label]]:
-        sentences = list(dict.fromkeys(each for some in found.values() for each in some))
+    yield from _unequal_conditions(methods)
+    alike = defaultdict(list)
+    for method in methods:
+        if sentences := augmentations(method, comparison.tasks[method.label]):
+            alike["; ".join(sentences)].append(method)
+    for text, augmented in alike.items():
         yield (
             f"The training of {who(augmented)} was augmented, and the scores may depend on it: "
-            f"{'; '.join(sentences)}."
+            f"{text}."
         )
     if any(method.trace == "se-cot-tree" for method in methods):
         yield "In tree mode a program keeps the search's queue, so it is not the paper's SE-CoT."
@@ -139,7 +178,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
     count, distinct = len(methods[0].samples), len(set(methods[0].results[0].problems))
     if distinct < 0.9 * count:
         yield f"Only {distinct:,} of the {count:,} problems differ. Intervals allow for that."
-    if single := [method for method in methods if len(method.results) == 1]:
+    if single := [method for method in methods if method.trained_models == 1]:
         yield (
             f"The results of {who(single)} rest on one seed. Intervals and verdicts hold for that "
             "run, and another seed may differ."

@@ -76,7 +76,10 @@ def model_line(method: Method) -> str:
         facts.append(counted(checkpoint.examples, "example"))
     if checkpoint:
         facts.append(counted(checkpoint.step, "step"))
-    return ", ".join([*facts, counted(len(method.results), "seed")])
+    facts.append(counted(method.trained_models, "seed"))
+    if len(method.results) > method.trained_models:
+        facts.append(counted(len(method.results), "sampling"))
+    return ", ".join(facts)
 
 
 def _excerpt(completion: str) -> str:

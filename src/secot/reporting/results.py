@@ -91,6 +91,12 @@ class Method:
         return self.results[0].snapshot_step
 
     @property
+    def trained_models(self) -> int:
+        """Several results may be samplings of one model."""
+        procedures = [result.summary.procedure for result in self.results]
+        return len({p.checkpoint.seed if p.checkpoint else p.model_hash for p in procedures})
+
+    @property
     def training_range(self) -> Ranges:
         """Seeds draw their own data. A size is outside the range only if none of them met it."""
         ranges = [result.summary.origin.training_range or {} for result in self.results]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from secot.errors import printable
-from secot.records.rate import Rate
+from secot.records.rate import Rate, percent
 from secot.reporting.latex import latex_table
 
 Tone = Literal["good", "warn", "bad", "plain"]
@@ -31,7 +31,7 @@ class Estimate:
     @property
     def middle(self) -> str:
         sign = "+" if self.unit == "points" and self.value >= 0 else ""
-        return sign + self._text(self.value) + ("%" if self.unit == "share" else "")
+        return f"{percent(self.value)}%" if self.unit == "share" else sign + self._text(self.value)
 
     @property
     def interval(self) -> str:

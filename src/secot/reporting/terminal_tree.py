@@ -31,18 +31,9 @@ def draw_tree(search: Replay, style: StateStyle, mistake: Mistake | None, full: 
     """Empty for a reply that has no steps."""
     if len(search.nodes) < 2:
         return Text()
-    return Text("\n").join(_Tree(search, style, _node_of(search, mistake), full).lines())
-
-
-def _node_of(search: Replay, mistake: Mistake | None) -> int | None:
-    """The branch that the mistake names, or else the state whose expansion holds it."""
-    for index, frame in enumerate(search.frames if mistake else ()):
-        if mistake and frame.kind == "expand" and frame.start <= mistake.start < frame.end:
-            nodes = enumerate(search.nodes)
-            listed = [p for p, node in nodes if node.listed == index and node.parent is not None]
-            named = [place for place in listed if search.nodes[place].state == mistake.state]
-            return next(iter(named or (listed if len(listed) == 1 else [])), frame.node)
-    return None
+    return Text("\n").join(
+        _Tree(search, style, search.node_of(mistake) if mistake else None, full).lines()
+    )
 
 
 class _Tree:

@@ -20,6 +20,7 @@ _TONES: dict[str, Tone] = {
     "partly": "warn",
     "still improving": "warn",
     "overfitting": "bad",
+    "got worse": "bad",
     "no": "bad",
 }
 
@@ -33,7 +34,7 @@ def trust_part(comparison: Comparison, causes: list[Note]) -> Part:
     blocks: list[Block] = [_checks(comparison)]
     if causes:
         blocks.append(Notes("Poor scores: the likely cause, and what to change", causes))
-    blocks += [*_augmentations(comparison), *_over_training(comparison)]
+    blocks += [*_over_training(comparison)]
     folded = [_runs(comparison), *seeds(comparison)]
     return Part("Whether to believe it", blocks, folded, "Budgets, unseen problems and seeds")
 
@@ -53,7 +54,7 @@ def _checks(comparison: Comparison) -> Table:
             estimate(learned.rate) if learned.rate else None,
             Flag(converged.answer, _TONES.get(converged.answer, "plain")),
             converged.evidence or None,
-            len(method.results),
+            method.trained_models,
             None if augmented is None else Flag("yes", "warn") if augmented else Flag("no"),
             _cannot_fit(method),
         ]
@@ -66,17 +67,6 @@ def _checks(comparison: Comparison) -> Table:
         "solver's trace would exceed the budget or the context."
     )
     return Table("checks", "Checks", columns, list(map(row, comparison.methods)), note, "unknown")
-
-
-def _augmentations(comparison: Comparison) -> Iterator[Notes]:
-    """The cautions at the top list them all. This tells them apart where methods differ."""
-    labels = defaultdict(list)
-    for method in comparison.methods:
-        if sentences := checks.augmentations(method, comparison.tasks[method.label]):
-            labels["; ".join(sentences)].append(method.label)
-    if len(labels) > 1:
-        notes = [Note(", ".join(names), f"{text}.") for text, names in labels.items()]
-        yield Notes("Augmentations", notes)
 
 
 def _runs(comparison: Comparison) -> Table:
@@ -105,11 +95,12 @@ def _runs(comparison: Comparison) -> Table:
 
 
 def _unseen(method: Method) -> Estimate | None:
-    """On the problems that no seed was trained on."""
+    """On the problems of the mix that no seed was trained on."""
     seen = method.values(lambda sample: bool(sample.conditions.seen_in_training))
     if seen_in_training(method) and not any(seen):  # Format version 1 kept only the total.
         return estimate(method.summary.unseen) if len(method.results) == 1 else None
-    return estimate(method.rate(is_correct, [place for place, s in enumerate(seen) if not s]))
+    places = method.places["mix"] or method.places["hardest"]
+    return estimate(method.rate(is_correct, [place for place in places if not seen[place]]))
 
 
 def _over_training(comparison: Comparison) -> Iterator[Chart]:

@@ -17,7 +17,7 @@ from secot.reporting.blocks import Viewer
 from secot.reporting.comparison import Comparison
 from secot.reporting.results import Method
 from secot.tasks.base import Picture, Task
-from secot.traces.audit import Mistake, guess_format
+from secot.traces.audit import guess_format
 from secot.traces.format import TraceFormat
 from secot.traces.replay import Replay, replay
 
@@ -199,15 +199,6 @@ def _facts(sample: Sample, played: Replay) -> str:
     return " ".join(filter(None, facts))
 
 
-def _wrong_node(played: Replay, mistake: Mistake) -> int | None:
-    """The state that the mistake names, where its frame lists it or else as it was first listed."""
-    ends = enumerate(frame.end for frame in played.frames)
-    now = next((index for index, end in ends if end > mistake.start), len(played.frames))
-    named = [place for place, node in enumerate(played.nodes) if node.state == mistake.state]
-    named = [place for place in named if played.nodes[place].listed <= now]
-    return min(named, key=lambda place: played.nodes[place].listed != now, default=None)
-
-
 def _answer(
     method: Method, task: Task[Any] | None, sample: Sample, cells: dict[str, int]
 ) -> _Answer:
@@ -222,7 +213,7 @@ def _answer(
             "span": (min(found.start, len(text)), min(found.end, len(text))),
             "cell": cells.get(found.state or ""),
             "due": cells.get(found.due or "") if found.due != found.state else None,
-            "node": _wrong_node(played, found),
+            "node": played.node_of(found),
         }
     return {
         "correct": sample.correct,

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from secot.search.tree import Branch
 from secot.tasks.base import Task
+from secot.traces.audit import Mistake
 from secot.traces.format import BACKTRACK, DEAD, TERMINAL, TraceFormat
 from secot.traces.parser import Line, TraceStep, parse_trace, plain_steps, state_after
 from secot.traces.writer import block_header, shows_state
@@ -69,9 +70,18 @@ class Replay:
     guessed: bool = False
     """Whether some edges are guesses: the text names no parent, and no rules could be asked."""
 
-    def edges(self) -> list[tuple[Node, Node]]:
-        """Each parent and child, in the order of the text."""
-        return [(self.nodes[n.parent], n) for n in self.nodes if n.parent is not None]
+    def node_of(self, mistake: Mistake) -> int | None:
+        """The state that a mistake names, or else the one branch or the state of its expansion."""
+        ends = enumerate(frame.end for frame in self.frames)
+        now = next((index for index, end in ends if end > mistake.start), len(self.frames))
+        so_far = [place for place, node in enumerate(self.nodes) if node.listed <= now]
+        if named := [place for place in so_far if self.nodes[place].state == mistake.state]:
+            return min(named, key=lambda place: self.nodes[place].listed != now)
+        if now == len(self.frames) or self.frames[now].kind != "expand":
+            return None
+        nodes = self.nodes
+        listed = [p for p in so_far if nodes[p].listed == now and nodes[p].parent is not None]
+        return listed[0] if len(listed) == 1 else self.frames[now].node
 
     def lineage(self, place: int | None) -> list[str]:
         """The states from the root to a node."""

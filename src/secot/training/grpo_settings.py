@@ -54,11 +54,20 @@ class GrpoSettings(TrainingSettings):
     """Without a plan, a problem is hard if this many unguided rollouts all fail."""
     no_signal_steps: int = Field(default=50, ge=0)
     """Stop if no group's rewards differ in this many first steps; 0 never stops."""
+    draft: bool = True
+    """Without vLLM, speed rollouts up with the solver's trace. They stay the model's own."""
     vllm_args: dict[str, Any] = Field(default={})
     """More arguments for colocated vLLM."""
 
     free_on_resume = TrainingSettings.free_on_resume | {
-        *("dataset_name", "plan", "vllm_server_base_url", "vllm_server_port", "no_signal_steps"),
+        *(
+            "dataset_name",
+            "plan",
+            "draft",
+            "vllm_server_base_url",
+            "vllm_server_port",
+            "no_signal_steps",
+        ),
         *("vllm_server_timeout", "vllm_gpu_memory_utilization", "vllm_enable_sleep_mode"),
     }
     config_class = "trl:GRPOConfig"

@@ -97,7 +97,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         ids = {
             key: [*prompt, *self.codec.encode(begun)] for key, (_, prompt, begun) in starts.items()
         }
-        if not self.use_vllm:
+        if self.settings.draft and not self.use_vllm:
             self._drafts = {
                 tuple(ids[key]): self._draft(g, text) for key, (g, _, text) in starts.items()
             }
