@@ -1,8 +1,10 @@
 """What a folder means, what may override it, and which results count as the same."""
 
 import json
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -22,6 +24,7 @@ from support import (
     save,
     started,
     wait_for,
+    words,
 )
 
 from secot.data.settings import DataSettings
@@ -443,3 +446,25 @@ def test_a_greedy_model_that_no_seed_trained_is_evaluated_once(tmp_path):
     }
     found = schedule(tmp_path, methods, seeds=[0, 1], models={"m": {"path": "a/b"}})
     assert [label for label, _ in found.results] == ["base", "vote", "vote"]
+
+
+def test_a_step_that_has_yet_to_claim_its_folder_is_running_and_not_failed(tmp_path):
+    from filelock import FileLock
+
+    step = schedule(tmp_path, {"a": {}}).links["models/a"]
+    save(step.file("log"), [])
+    with FileLock(step.file("started")):
+        assert step.state == "running"
+    assert step.state == "failed"
+
+
+@pytest.mark.parametrize("engine", ["transformers", "vllm"])
+@pytest.mark.slow
+def test_a_long_call_of_an_engine_tells_its_progress(trained, tmp_path, engine):
+    options = {"model": trained("cot"), "sizes": {"test": 3}, "draft": False, "max_new_tokens": 9}
+    script = (
+        "from secot import cli, progress; from secot.engines import watching;"
+        "progress.LOG_SECONDS = watching._QUIET_SECONDS = 0;"
+        f"cli.run({words('eval', engine=engine, out=tmp_path, **options)})"
+    )
+    assert re.search("writing [0-3]/3 replies", execute([sys.executable, "-c", script]).stderr)

@@ -90,7 +90,7 @@ def test_a_command_loses_its_secrets_and_nothing_else():
         "hint": "See http://a.b/c. Ready? Go",
         "api_key": "k",
     }
-    line = command_line("score", {"task_options": options})
+    line = command_line("score", {"task": "t", "answers": "a", "out": "o", "task_options": options})
     assert line.endswith(json.dumps(options | {"api_key": "<removed>"}) + "'")
 
 

@@ -53,7 +53,10 @@ class Progress:
     def show(self, **figures: float) -> None:
         """Figures to stand beside the count, such as the loss."""
         is_first = bool(figures) and not self.figures
-        self.figures |= {name: f"{value:.4g}" for name, value in figures.items()}
+        self.figures |= {
+            name: f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+            for name, value in figures.items()
+        }
         if self._bar is not None:
             self._bar.set_postfix(self.figures, refresh=False)
         if is_first:

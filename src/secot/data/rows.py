@@ -116,8 +116,10 @@ class RowMaker:
         try:
             return gold_tree(self.task, item.problem, self.trace_format)
         except UserError as error:
-            where = "" if str(error) == NEEDS_PROPOSER else f"{item.where}: "
-            raise UserError(f"{where}{error}") from None
+            if str(error) == NEEDS_PROPOSER:
+                raise
+            problem = json.dumps(self.task.dump(item.problem))
+            raise UserError(f"{item.where}: {error}; it is {problem:.200}") from None
 
     def _own_trace(self, item: _Item) -> Example:
         _, completion, cut_off = saved_answer(item.given or {}, item.where)

@@ -17,6 +17,7 @@ from secot.engines.batches import MAX_ROWS, PASS_TOKENS, batches
 from secot.engines.packed_decoding import LEAST_ROOM, Allowance, Batch, Row
 from secot.engines.proposals import Proposer
 from secot.engines.tokens import Reply, places_at_once, read_logits
+from secot.engines.watching import watching
 from secot.models.architectures import logit_scale
 from secot.models.codec import Ids
 from secot.models.packing import Continuation, Family, Packing
@@ -47,10 +48,11 @@ class PackedInference:
     def generate(self, requests: Sequence[Request]) -> list[list[int]]:
         waiting = replies = [Reply(request) for request in requests]
         allowance = Allowance()
-        while waiting:
-            for batch in self._schedule(waiting):
-                self._prefill(batch, allowance).decode()
-            waiting = [reply for reply in waiting if not reply.finished]
+        with watching(self.model, replies):
+            while waiting:
+                for batch in self._schedule(waiting):
+                    self._prefill(batch, allowance).decode()
+                waiting = [reply for reply in waiting if not reply.finished]
         return [reply.tokens for reply in replies]
 
     def _schedule(self, replies: Sequence[Reply]) -> Iterator[list[Reply]]:

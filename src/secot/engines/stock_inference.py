@@ -21,6 +21,7 @@ from transformers import GenerationConfig
 from secot.engines.base import Query, Request, Scores
 from secot.engines.batches import MAX_ROWS, PASS_TOKENS, batches
 from secot.engines.tokens import Reply, next_tokens, places_at_once, read_logits
+from secot.engines.watching import watching
 from secot.models.architectures import decodes_in_batches
 from secot.models.batching import last_logits
 from secot.models.codec import Ids
@@ -57,8 +58,9 @@ class StockInference:
 
     def generate(self, requests: Sequence[Request]) -> list[list[int]]:
         replies = [Reply(request) for request in requests]
-        for batch in self._schedule(replies):
-            self._decode(batch)
+        with watching(self.model, replies):
+            for batch in self._schedule(replies):
+                self._decode(batch)
         return [reply.tokens for reply in replies]
 
     def _schedule(self, replies: Sequence[Reply]) -> Iterator[list[Reply]]:

@@ -1,11 +1,15 @@
 """The in-process vLLM engine."""
 
 import gc
+import io
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from tqdm import tqdm
 
 from secot.engines.base import Choice, Query, Request, Scores
 from secot.engines.settings import EngineSettings
@@ -15,6 +19,7 @@ from secot.engines.vllm_protocol import (
     read_scores,
     sampling_options,
 )
+from secot.engines.watching import Watch
 from secot.errors import UserError, one_line
 from secot.models.checkpoints import adapter_base
 from secot.models.codec import Codec
@@ -57,6 +62,20 @@ def _save_merged(adapter: str, settings: EngineSettings, dtype: str, folder: str
     Codec.load(adapter, settings.trust_remote_code).tokenizer.save_pretrained(folder)
 
 
+class _Relay(tqdm):  # type: ignore[type-arg]
+    """vLLM tells a tqdm bar of each finished request. This one draws nothing, and passes it on."""
+
+    def __init__(self, watch: Watch, iterable: Any = None, **options: Any) -> None:
+        options |= {"file": io.StringIO(), "disable": False, "delay": 1e9}
+        super().__init__(iterable, **options)
+        self.watch = watch if iterable is None else None
+
+    def update(self, n: float | None = 1) -> None:
+        super().update(n or 0)
+        if self.watch and self.watch.is_due:
+            self.watch.tell(int(self.n))
+
+
 class VllmEngine(VllmLike):
     name = "vllm"
 
@@ -96,11 +115,15 @@ class VllmEngine(VllmLike):
     def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
         from vllm import SamplingParams
 
-        return self.llm.generate(
-            [{"prompt_token_ids": list(ids)} for ids, _ in jobs],
-            [SamplingParams(detokenize=False, ignore_eos=True, **options) for _, options in jobs],
-            use_tqdm=False,
-        )
+        with Watch(len(jobs)) as watch:
+            return self.llm.generate(
+                [{"prompt_token_ids": list(ids)} for ids, _ in jobs],
+                [
+                    SamplingParams(detokenize=False, ignore_eos=True, **options)
+                    for _, options in jobs
+                ],
+                use_tqdm=partial(_Relay, watch),
+            )
 
     def _generate(self, requests: Sequence[Request]) -> list[Sequence[int]]:
         jobs = [(r.prompt + r.prefill, sampling_options(r)) for r in requests]

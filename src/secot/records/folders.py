@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -36,13 +36,16 @@ def exclusive(folder: Path, command: str) -> Iterator[None]:
 
 
 def is_busy(folder: Path) -> bool:
-    if not (folder / ".lock").exists():
-        return False
+    return is_held(folder / ".lock")
+
+
+def is_held(lock: Path) -> bool:
+    """A lock that cannot be taken for another reason, as on a read-only disk, counts as free."""
     try:
-        with FileLock(folder / ".lock", timeout=0):
+        with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
             return False
-    except Timeout:
-        return True
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 def contents(folder: Path) -> list[Path]:

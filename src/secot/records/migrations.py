@@ -19,7 +19,10 @@ def migrated(kind: str, values: Row) -> Row:
 def _run(values: Row) -> Row:
     """A study told a snapshot from its method by the label. Now the evaluation says so itself."""
     results = [(re.sub(r", step \d+$", "", name), path) for name, path in values.get("results", [])]
-    return values | {"results": results}
+    settings = values.get("settings", {})
+    if server := settings.get("server"):  # A URL may no longer hold a login or a query.
+        settings = settings | {"server": re.sub(r"(?<=://)[^/@]*@|[?#].*", "", server)}
+    return values | {"results": results, "settings": settings}
 
 
 def _card(values: Row) -> Row:

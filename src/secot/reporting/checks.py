@@ -84,8 +84,8 @@ def _convergence(result: Result) -> Convergence:
         if not math.isfinite(fourth) or (not rewards and fourth > _LOSS_RISE * third):
             return Convergence("got worse", ", ".join(evidence))
         improving |= fourth > third + _REWARD_RISE if rewards else fourth < third * (1 - _LOSS_FALL)
-    if not evidence:
-        return Convergence("unknown")
+    if not improving and not quarter:  # Too little was logged to call anything level.
+        return Convergence("unknown", ", ".join(evidence))
     if improving and validation_stalled and _epochs(result) > _MANY_EPOCHS:
         return Convergence("overfitting", ", ".join(evidence))
     return Convergence("still improving" if improving else "levelled off", ", ".join(evidence))

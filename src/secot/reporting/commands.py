@@ -16,6 +16,7 @@ from secot.reach.probe import ProbeSettings
 from secot.records.run_record import RunRecord, run_in
 from secot.reporting.results import Result
 from secot.settings import Settings
+from secot.tasks import BUILT_IN
 from secot.training.grpo_settings import GrpoSettings
 from secot.training.sft_settings import SftSettings
 
@@ -57,7 +58,11 @@ def command_line(command: str, settings: Mapping[str, Any]) -> str:
     kind = _SETTINGS[command]
     defaults = kind.model_construct().stored()
     words = ["secot", command]
-    for key, value in _shareable(dict(settings)).items():
+    unused = kind.of(_shareable(dict(settings))).unused()
+    needed = [
+        k for k in settings.get("allow_unused", []) if k in unused and settings[k] != defaults[k]
+    ]
+    for key, value in _shareable({**settings, "allow_unused": needed}).items():
         if key == "overwrite" or (key in defaults and value == _shareable(defaults[key])):
             continue
         is_list = isinstance(value, list) and key in kind.model_fields
@@ -68,7 +73,10 @@ def command_line(command: str, settings: Mapping[str, Any]) -> str:
 
 def commands_behind(result: Result) -> Iterator[str]:
     """The data, the last training and the evaluation, as far as they are on record."""
-    procedure = result.summary.procedure
+    procedure, task = result.summary.procedure, result.summary.origin.task
+    yield "# Give new output folders, since a finished one is left alone."
+    if task not in BUILT_IN:
+        yield f"# The task's module {task.partition(':')[0]!r} must be at hand."
     if training := procedure.training:
         if folder := training.settings.get("dataset_name"):
             data = run_in(Path(folder))

@@ -11,6 +11,7 @@ from secot.reporting.comparison import Comparison, counted, listed
 from secot.reporting.results import Method
 
 _ALL_RIVALS = 5
+_MANY_LUCKY = 0.25
 
 
 def question(comparison: Comparison) -> str:
@@ -169,6 +170,10 @@ def cautions(comparison: Comparison) -> Iterator[str]:
                 f"{len(method.samples):,} problems ({ceiling_text(method.ceiling('all'))}), "
                 "because of its budget or its model's context."
             )
+    for method in methods:
+        right = [sample for sample in method.samples if sample.correct]
+        if right and (lucky := sum(bool(s.mistake) for s in right)) >= _MANY_LUCKY * len(right):
+            yield f"{lucky:,} of {method.label}'s {len(right):,} right answers follow a wrong step."
     if seen := [method for method in methods if seen_in_training(method)]:
         most = max(seen_in_training(method) or 0 for method in seen)
         yield (

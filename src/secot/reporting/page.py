@@ -157,12 +157,22 @@ def report(settings: ReportSettings) -> Row:
         if not run.finished:
             with style():
                 sections = list(_sections(settings, results))
-            write_page(run.folder, settings.title, sections)
+            write_page(run.folder, _title(settings), sections)
             write_json(
                 run.folder / "findings.json",
                 {"format_version": FORMAT_VERSION, "sections": list(map(_in_brief, sections))},
             )
     return read_findings(settings.out)
+
+
+def _title(settings: ReportSettings) -> str:
+    study = run_in(settings.inputs[0]) if len(settings.inputs) == 1 else None
+    is_given = "title" in settings.model_fields_set
+    return (
+        study.settings["title"]
+        if study and study.command == "study" and not is_given
+        else settings.title
+    )
 
 
 def _in_brief(section: Section) -> Row:

@@ -10,6 +10,7 @@ from secot.evaluation.samples import Grader, Item
 from secot.evaluation.saved import recorded_beside, regrade
 from secot.files import read_rows
 from secot.records.origin import resolve
+from secot.records.run_record import RunRecord, read_run, run_in
 from secot.reporting.terminal import Shown, ViewSettings, print_sample
 from secot.tasks import parse_problem
 from secot.tasks.typed import task_of_row
@@ -32,6 +33,8 @@ class ShowSettings(ViewSettings):
 
 def show(settings: ShowSettings) -> None:
     path = settings.file
+    if run_in(path):
+        _refuse_a_folder_without_rows(path)
     if path.is_dir():
         files = (path / name for name in ("samples.jsonl", "train.jsonl"))
         path = next(
@@ -58,3 +61,9 @@ def show(settings: ShowSettings) -> None:
     graded = regrade(grader, row, where, Item("", "", None), ours=False)
     problem = task.parse(graded.problem)
     print_sample(Shown(task, problem, graded, origin.format), settings, [where])
+
+
+def _refuse_a_folder_without_rows(folder: Path) -> None:
+    if RunRecord.read(folder).command == "study":
+        raise UserError(f"{folder} is a study; give one of the folders in its evals/ or data/")
+    read_run(folder, "data", "eval", "score", "probe")

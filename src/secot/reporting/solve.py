@@ -74,7 +74,11 @@ def solve(settings: SolveSettings) -> Row:
     recorded = checkpoint.origin if checkpoint else None
     name = settings.task or (None if recorded else task_of_text(text, where))
     origin, task = resolve([recorded], name, settings.task_options, settings.model)
-    typed = read_typed(task, text, where)
+    try:
+        typed = read_typed(task, text, where)
+    except UserError as error:
+        why = "" if name else f". It was read as {origin.task}, which the model was trained on"
+        raise UserError(f"{error}{why}") from None
 
     evaluation = settings.for_evaluation(origin.task, has_solver=not typed.no_verdict)
     item = Item(f"from {where}", "typed", typed.problem)
@@ -90,7 +94,10 @@ def solve(settings: SolveSettings) -> Row:
         print(json.dumps(row))
     else:
         shown = Shown(typed.task, typed.problem, sample, evaluator.judge.grader.trace_format)
-        print_sample(shown, settings, _notes(sample, origin), typed.no_verdict)
+        notes = _notes(sample, origin)
+        if recorded and not recorded.is_for(origin.task):
+            notes.insert(0, f"the model was trained on another task, {recorded.task}")
+        print_sample(shown, settings, notes, typed.no_verdict)
     return row
 
 

@@ -20,7 +20,7 @@ from secot.evaluation.run import EvalSettings
 from secot.files import Row, file_hash, read_json, stable_hash
 from secot.models.checkpoints import model_hash
 from secot.reach.probe import ProbeSettings
-from secot.records.folders import is_busy
+from secot.records.folders import is_busy, is_held
 from secot.records.origin import Origin
 from secot.records.run_record import run_in
 from secot.records.runs import RunSettings
@@ -62,11 +62,14 @@ class Step:
 
     @property
     def state(self) -> str:
-        if not (record := run_in(self.folder)):
-            return "failed" if self.file("log").exists() else "to do"
-        if record.status == "complete":
+        record = run_in(self.folder)
+        if record and record.status == "complete":
             return "complete"
-        return "running" if is_busy(self.folder) else "unfinished"
+        if is_busy(self.folder) or is_held(self.file("started")):
+            return "running"
+        if record:
+            return "unfinished"
+        return "failed" if self.file("log").exists() else "to do"
 
     def file(self, suffix: str) -> Path:
         """Its settings, log or job script, beside its folder."""
