@@ -109,6 +109,7 @@ def check(check_settings: CheckSettings) -> Row:
         "per_device_train_batch_size": workload.batches.per_device,
         "gradient_accumulation_steps": workload.batches.accumulation,
         "steps": workload.steps,
+        **footprint.facts(),
         "free_disk_gib": round(free / GIB),
         "estimates": estimates,
         "notes": [*(memory_advice if estimates["fits"] else []), *_notes(settings, gpus)],
@@ -138,7 +139,8 @@ def _sft_data(settings: SftSettings) -> _Data:
     assert counts.heaviest
     prompt = counts.prompt_tokens / len(counts.tokens)
     sample = counts.tokens[:: math.ceil(len(counts.tokens) / _SAMPLE)]
-    lengths = Lengths(prompt, [max(1, n - prompt) for n in sample], corpus.trace_format.tree_mode)
+    replies = [max(1, n - prompt) for n in sample]
+    lengths = Lengths(prompt, replies, corpus.trace_format.tree_mode, len(counts.opening))
     facts = {"longest_tokens": counts.longest, "limit": limit, "dropped": counts.too_long.total()}
     new_rows = len(codec.tokenizer) > known_tokens
     return _Data(codec, config, len(counts.tokens), lengths, counts.heaviest, new_rows, facts)

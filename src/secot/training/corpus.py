@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from os.path import commonprefix
 from pathlib import Path
 from random import Random
 from typing import IO, Any, NamedTuple, Self
@@ -159,6 +160,8 @@ class TokenCounts:
     coverage: Coverage
     tokens: list[int] = field(default_factory=list)
     prompt_tokens: int = 0
+    opening: Sequence[int] = ()
+    """What every kept prompt begins with."""
     longest: int = 0
     longest_reply: int = 0
     longest_block: int = 0
@@ -175,6 +178,8 @@ class TokenCounts:
 
     def keep(self, example: Example, row: Encoded) -> None:
         self.coverage.add(example.problem)
+        so_far = self.opening if self.tokens else row.prompt[:-1]
+        self.opening = commonprefix([tuple(so_far), tuple(row.prompt)])
         self.tokens.append(row.tokens)
         self.prompt_tokens += len(row.prompt)
         if not self.heaviest or row.tokens > self.heaviest.tokens:
