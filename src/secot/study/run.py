@@ -26,6 +26,8 @@ from secot.study.pricing import Pricer
 from secot.study.steps import SHELVES, Schedule, Step, schedule_study
 from secot.study.watch import print_status
 
+_DEMO = Path(__file__).parents[1] / "configs/studies/demo.yaml"
+
 
 class StudySettings(Settings):
     """Run a study. The same command resumes it, and redoes only what a changed setting affects."""
@@ -64,7 +66,7 @@ class DemoSettings(Settings):
     out: Path
     """The folder to write."""
     problems: Path | None = None
-    """Worlds to test on, in place of our own mix of sizes."""
+    """Worlds to test on, in place of our own three families."""
     seed: int = 0
     changes: dict[str, Any] = Field(default={}, alias="set")
     """Changes to configs/studies/demo.yaml, as in --set.sft.max_steps 100."""
@@ -72,12 +74,19 @@ class DemoSettings(Settings):
 
 def run_demo(settings: DemoSettings) -> Path:
     """Return the folder of the study."""
+    values = {"file": _DEMO, "out": settings.out, "set": demo_changes(settings)}
+    return run_study(StudySettings.of(values))
+
+
+def demo_changes(settings: DemoSettings) -> Row:
+    """Each method has its own recipe, and a change to a whole section overrides them all."""
     changes: Row = {"seeds": [settings.seed]}
     if settings.problems:
+        changes["tasks"] = {"gridworld": {"tests": None}}
         changes["eval"] = {"problems": str(settings.problems), "sizes": {"test": 0}}
-    file = Path(__file__).parents[1] / "configs/studies/demo.yaml"
-    values = {"file": file, "out": settings.out, "set": merge(changes, settings.changes)}
-    return run_study(StudySettings.of(values))
+    changes = merge(changes, settings.changes)
+    sections = {key: changes[key] for key in ("data", "sft", "eval") if key in changes}
+    return merge({"methods": dict.fromkeys(read_config(_DEMO)["methods"], sections)}, changes)
 
 
 def run_study(settings: StudySettings) -> Path:

@@ -1,15 +1,58 @@
-# What `secot demo` runs. Every method has the same worlds, augmentations, model and steps.
-title: Gridworld, trained to 10x10 and tested to 20x20
+# What `secot demo` runs. Each method has its own recipe, chosen on worlds of problem_seed 7. The
+# three that write one sequence train for about the same time, and on a smaller range than tree mode.
+title: Gridworld, tested to twice the side that was trained on
 tasks:
   gridworld:
-    task_options: {prompt: compact, decoys: 250, decoy_lines: 10, decoys_from: 4500}
-data: {sizes: {train: 12000, validation: 50, test: 0, 20x20: 0}}
-sft: {config: configs/sft/tiny.yaml, curriculum: 0.375, candidates: 2}
-eval: {sizes: {test: 500, 20x20: 50}, max_new_tokens: 6000, block_tokens: 32}
+    task_options: {prompt: compact}
+    tests:
+      corners: {task_options: {family: tree}}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
+data: {sizes: {validation: 0, test: 0, 20x20: 0}}
+sft: {config: configs/sft/tiny.yaml, candidates: 1}
+eval: {sizes: {test: 400}}
 methods:
-  se-cot-tree: {data: {trace: se-cot-tree}}
-  # In minutes, a tiny model learns next to nothing from the paper's breadth-first, unmarked form.
-  se-cot: {data: {trace: se-cot, depth_first: true, marked: true}, eval: &loops {budget_ratio: 1.5}}
-  cot: {data: {trace: cot}, eval: *loops}
-  direct: {data: {trace: direct}, eval: *loops}
+  se-cot:
+    task_options:
+      family: mixed
+      train_size: 5
+      mazes: 0.5
+      decoys: 60
+      decoy_lines: 6
+      decoys_from: 3000
+    data: {trace: se-cot, marked: true, sizes: {train: 26400}}
+    sft:
+      tiny: {num_hidden_layers: 4, joined: true}
+      max_steps: 3300
+      per_device_train_batch_size: 8
+      muon_learning_rate: 0.008
+      learning_rate: 0.004
+      curriculum: 0.1
+      position_gaps: 600
+    eval: &to-10x10 {task_options: {test_size: 10}, budget_ratio: 1.5}
+  cot:
+    task_options: &to-5x5 {family: mixed, train_size: 5}
+    data: {trace: cot, sizes: {train: 96000}}
+    sft:
+      tiny: {num_hidden_layers: 3, num_attention_heads: 4, head_dim: 32, joined: true}
+      max_steps: 3000
+      per_device_train_batch_size: 32
+      muon_learning_rate: 0.008
+      learning_rate: 0.004
+    eval: *to-10x10
+  direct:
+    task_options: *to-5x5
+    data: {trace: direct, sizes: {train: 140800}}
+    sft:
+      tiny: {num_hidden_layers: 4, num_attention_heads: 4, head_dim: 32}
+      max_steps: 4400
+      per_device_train_batch_size: 32
+      muon_learning_rate: 0.008
+      learning_rate: 0.004
+    eval: *to-10x10
+  se-cot-tree:
+    task_options: {family: mixed, decoys: 250, decoy_lines: 10, decoy_starts: 30, decoys_from: 9000}
+    data: {trace: se-cot-tree, sizes: {train: 33600}}
+    sft: {max_steps: 2800, per_device_train_batch_size: 12, max_blocks: 12, curriculum: 0.25}
+    eval: {block_tokens: 32}
 jobs: 2
