@@ -1,4 +1,4 @@
-# What tree mode needs, at the demo's budget. It is tested on worlds that no other study uses.
+# What tree mode needs, when it is trained from corner to corner.
 title: What matters in tree mode?
 tasks:
   gridworld:
@@ -11,7 +11,7 @@ data: {trace: se-cot-tree, sizes: {train: 12000, validation: 50, test: 0, 20x20:
 sft: {config: configs/sft/tiny.yaml, curriculum: 0.375, candidates: 2}
 eval: {sizes: {test: 150, 20x20: 40}, problem_seed: 7, block_tokens: 32}
 methods:
-  the demo: {}
+  no change: {}
   no decoys: {task_options: {decoys: 0, decoy_lines: 0}}
   decoys from the start: {task_options: {decoys_from: 0}}
   cells not factored: {sft: {tiny: {factored: false}}}

@@ -1,4 +1,4 @@
-# Tree mode for a quarter longer than in the demo, with three seeds.
+# Tree mode, trained from corner to corner, with three seeds. For any start and goal, see demo.yaml.
 title: Tree mode, trained to 10x10
 seeds: [0, 1, 2]
 tasks:
