@@ -85,7 +85,9 @@ def test_the_heads_kernel_is_torchs_cross_entropy(vocabulary):
 
 def trainer_of(base, folder, out, **options):
     paths = {"model_name_or_path": str(base), "dataset_name": folder, "output_dir": out}
-    settings = SftSettings.of(STEPS | paths | {"examples_per_step": 8} | options)
+    settings = SftSettings.of(
+        STEPS | paths | {"examples_per_step": 8, "plan_passes": True} | options
+    )
     settings.work.mkdir(parents=True)
     sft_start.prepare(settings, Corpus.open(folder, None))
     return sft_trainer.build(settings, settings.config())

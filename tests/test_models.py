@@ -192,14 +192,14 @@ def test_grpo_has_each_rows_own_log_probabilities_and_trls_balance_of_experts(
     trainer = built(options, tmp_path / "out", bf16=False)
     ids, mask = torch.tensor([tokens(20, n) for n in range(3)]), torch.ones(3, 20, dtype=torch.long)
     mask[1, :3], mask[2, 15:] = 0, 0
-    arguments = trainer.model, ids, mask, 10
+    arguments = trainer.model, ids.to(trainer.args.device), mask.to(trainer.args.device), 10
     experts = {"compute_aux_loss": trainer.aux_loss_enabled}
     logprobs, _, balance = trainer._get_per_token_logps_and_entropies(*arguments, **experts)
     stock = stock_model(trainer.settings.start_folder)
     for row, real, found in zip(ids, mask.bool(), logprobs, strict=True):
         prompt, reply = row[:10][real[:10]].tolist(), row[10:][real[10:]].tolist()
         alone = stock_logprobs(stock, prompt, reply, trainer.temperature)
-        torch.testing.assert_close(found[: len(reply)], alone, atol=1e-3, rtol=0)
+        torch.testing.assert_close(found[: len(reply)].cpu(), alone, atol=1e-3, rtol=0)
     trls = GRPOTrainer._get_per_token_logps_and_entropies(trainer, *arguments, **experts)[2]
     torch.testing.assert_close(balance, trls)
     assert (trainer.train().training_loss > 0.1) == (family != "gpt2")

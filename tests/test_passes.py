@@ -93,6 +93,7 @@ def test_passes_of_any_size_train_the_same_weights(base, tmp_path):
     folder = run("data", task="gridworld", trace="direct", count=5, out=tmp_path / "data")
     options = QUICK | {"model_name_or_path": base, "dataset_name": folder, "examples_per_step": 4}
     options |= {"optim": "sgd", "learning_rate": 0.5, "warmup_steps": 0, "max_grad_norm": 0}
+    options |= {"bf16": False}
     alone = run("sft", output_dir=tmp_path / "alone", per_device_train_batch_size=1, **options)
     shared = run("sft", output_dir=tmp_path / "shared", tokens_per_pass=1500, **options)
     assert_same_weights(alone, shared, 1e-5)
@@ -110,7 +111,9 @@ def test_a_diverged_run_names_its_first_bad_step(base, data, tmp_path):
 def trainer(base, data, tmp_path, monkeypatch):
     """It takes a GPU's path, and all eight trees in a step."""
     paths = {"model_name_or_path": str(base), "dataset_name": data("se-cot-tree")}
-    settings = SftSettings.of(paths | {"output_dir": tmp_path, "examples_per_step": 8})
+    settings = SftSettings.of(
+        paths | {"output_dir": tmp_path, "examples_per_step": 8, "plan_passes": True}
+    )
     settings.work.mkdir()
     sft_start.prepare(settings, Corpus.open(data("se-cot-tree"), None))
     trainer = sft_trainer.build(settings, settings.config())
@@ -170,7 +173,7 @@ def test_passes_fill_the_card_and_recompute_only_if_a_row_would_not_fit():
     config, row = twins(num_hidden_layers=3)[1].config, Family([0] * 9, [Continuation([0] * 992)])
 
     def planned(megabytes, **options):
-        settings = SftSettings.of(PATHS | {"examples_per_step": 16} | options)
+        settings = SftSettings.of(PATHS | {"examples_per_step": 16, "plan_passes": True} | options)
         card = Card((megabytes * 2**20 + CUDA_BYTES) / (1 - HEADROOM) / GIB)
         shape, lengths = Shape.of(config), Lengths(9, [992])
         workload = Workload(settings, Hardware(card=card), shape, 99, lengths, False)
@@ -183,3 +186,4 @@ def test_passes_fill_the_card_and_recompute_only_if_a_row_would_not_fit():
     assert planned(9)[1].recompute
     assert planned(999, gradient_checkpointing=True)[1].recompute
     assert planned(999, activation_offloading=True)[1] == Plan(rows=2)
+    assert planned(999, plan_passes=False)[1] == Plan(rows=2)

@@ -70,8 +70,12 @@ class _Sides:
         self.steps, self.out = steps, inputs.fresh()
         folder = inputs.data(trace=trace, count=steps * _EXAMPLES_PER_STEP)
         own = {"model_name_or_path": inputs.base, "dataset_name": folder, "output_dir": self.out}
-        # A run of real length would compile by default.
-        own |= {"examples_per_step": _EXAMPLES_PER_STEP, "compile_blocks": True}
+        # A planned run of real length would compile unasked.
+        own |= {
+            "examples_per_step": _EXAMPLES_PER_STEP,
+            "plan_passes": True,
+            "compile_blocks": True,
+        }
         self.settings = SftSettings.of(_OPTIONS | own | {"validation_count": 0})
         self.settings.work.mkdir(parents=True)
         sft_start.prepare(self.settings, Corpus.open(folder, None))

@@ -179,7 +179,7 @@ class TokenCounts:
     def keep(self, example: Example, row: Encoded) -> None:
         self.coverage.add(example.problem)
         so_far = self.opening if self.tokens else row.prompt[:-1]
-        self.opening = commonprefix([tuple(so_far), tuple(row.prompt)])
+        self.opening = commonprefix([tuple(so_far), tuple(row.prompt)])  # noqa: RUF071
         self.tokens.append(row.tokens)
         self.prompt_tokens += len(row.prompt)
         if not self.heaviest or row.tokens > self.heaviest.tokens:

@@ -1,7 +1,7 @@
 """The plan for SFT on one GPU: passes as large as the card allows, found by rehearsing them.
 
-`secot check` and the trainer both ask here, so they agree. Several GPUs, and models that are not
-plain, keep to `per_device_train_batch_size` rows a pass.
+`secot check` and the trainer both ask here, so they agree. Without `plan_passes`, and for models
+that are not plain, a pass has `per_device_train_batch_size` rows.
 """
 
 from typing import Any

@@ -42,12 +42,14 @@ class SftSettings(ScratchSettings, TrainingSettings):
     max_blocks: int | None = Field(default=None, ge=3)
     """In tree mode, train on this many blocks of a row: the root, the goal's, and random ones."""
     tokens_per_pass: int | None = Field(default=None, ge=1)
-    """In one process, the most tokens in a forward pass. By default, what the GPU can hold."""
+    """In one process, the most tokens in a forward pass."""
+    plan_passes: bool = False
+    """On one GPU, fill the card with each pass, and use secot's own forward. Experimental."""
     compile_blocks: bool | None = None
-    """On one GPU, compile the model's blocks. By default, if the run is long enough to gain."""
+    """With `plan_passes`, compile the blocks. By default, if the run is long enough to gain."""
 
     free_on_resume = TrainingSettings.free_on_resume | {
-        *("dataset_name", "tokens_per_pass", "compile_blocks")
+        *("dataset_name", "tokens_per_pass", "plan_passes", "compile_blocks")
     }
     config_class = "trl:SFTConfig"
     trainer_defaults = TRAINER_DEFAULTS
@@ -83,19 +85,25 @@ class SftSettings(ScratchSettings, TrainingSettings):
             raise ValueError(f"examples_per_step balances tokens itself; leave {_SAMPLING} out")
         return self
 
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if not self.plan_passes:
+            unused["compile_blocks"] = "without plan_passes"
+        return unused
+
     def batches(self, processes: int) -> Batches:
-        """Unless told otherwise, one process takes a step whole, and cuts it into passes itself."""
+        """A process that cuts a step into passes itself takes it whole, unless told otherwise."""
         rows, given = self.examples_per_step, (self.model_extra or {}).keys()
-        if processes == 1 and rows and not given & {_PER_DEVICE, "gradient_accumulation_steps"}:
+        cuts_itself = processes == 1 and (self.plan_passes or self.tokens_per_pass)
+        if cuts_itself and rows and not given & {_PER_DEVICE, "gradient_accumulation_steps"}:
             return Batches(rows, 1, rows)
         return super().batches(processes)
 
     @property
     def allows_lean_passes(self) -> bool:
         options = self.trainer_options()
-        return options.get("bf16") is not False and not any(
-            map(options.get, _NEED_THE_STOCK_FORWARD)
-        )
+        needs_stock = options.get("bf16") is False or any(map(options.get, _NEED_THE_STOCK_FORWARD))
+        return self.plan_passes and not needs_stock
 
     def check_trainer_options(
         self, processes: int = 1, sharded: bool = False, per_node: int | None = None
@@ -106,8 +114,9 @@ class SftSettings(ScratchSettings, TrainingSettings):
         super().check_trainer_options(processes, sharded, per_node)
 
     def _refuse_uneven_passes(self, processes: int) -> None:
-        if processes > 1 and self.tokens_per_pass:
-            raise UserError(f"tokens_per_pass is for one process; with several, set {_PER_DEVICE}")
+        for name in ("tokens_per_pass", "plan_passes"):
+            if processes > 1 and getattr(self, name):
+                raise UserError(f"{name} is for one process; with several, set {_PER_DEVICE}")
 
     def config(self) -> Any:
         self._refuse_uneven_passes(world_size())
