@@ -12,7 +12,7 @@ data: {sizes: {validation: 0, test: 0, 20x20: 0}}
 sft: {config: configs/sft/tiny.yaml, candidates: 1}
 eval: {sizes: {test: 400}}
 methods:
-  se-cot:
+  se-cot: &se-cot
     task_options:
       family: mixed
       train_size: 5
@@ -56,3 +56,19 @@ methods:
     sft: {max_steps: 2800, per_device_train_batch_size: 12, max_blocks: 12, curriculum: 0.25}
     eval: {block_tokens: 32}
 jobs: 2
+
+scales:
+  unmarked:  # The paper's headline trace, from the start or after the marked one.
+    methods:
+      unmarked: {<<: *se-cot, data: {trace: se-cot, sizes: {train: 26400}}}
+      marked then unmarked:
+        from: se-cot
+        task_options: {decoys_from: 0}
+        data: {trace: se-cot, seed: 1, sizes: {train: 24000}}
+        sft:
+          max_steps: 3000
+          per_device_train_batch_size: 8
+          muon_learning_rate: 0.006
+          learning_rate: 0.001
+          position_gaps: 600
+        eval: *to-10x10
