@@ -113,6 +113,7 @@ def test_one_seed_repeats_across_a_resume_and_two_seeds_differ(options, tmp_path
 def test_a_resume_inside_a_reused_batch_of_rollouts_changes_nothing(
     options, tmp_path, monkeypatch, reuse
 ):
+    reuse = reuse | {"bf16": False}
     unbroken = run("grpo", output_dir=tmp_path / "unbroken", **options | reuse)
     with monkeypatch.context() as patch, pytest.raises(Interrupted, match="step 1"):
         patch.setenv("SECOT_STOP_FILE", str(tmp_path))

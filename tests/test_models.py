@@ -156,7 +156,7 @@ def test_a_model_is_trained_evaluated_and_probed(family, lora, base, data, tmp_p
     start, problems = with_tokenizer(family, tmp_path / "base", base), data("cot") / "train.jsonl"
     recipe = {"max_steps": 2, "candidates": 2, "keep_candidates": True, "validation_count": 0}
     recipe |= {"per_device_train_batch_size": 8, "logging_steps": 1, "learning_rate": 0.01}
-    recipe |= {"use_peft": lora, "warmup_steps": 0, "router_aux_loss_coef": 0}
+    recipe |= {"use_peft": lora, "warmup_steps": 0, "router_aux_loss_coef": 0, "bf16": False}
     out = tmp_path / "sft"
     run("sft", model_name_or_path=start, dataset_name=data("cot"), output_dir=out, **recipe)
     model = out / "steps/1"
@@ -167,6 +167,7 @@ def test_a_model_is_trained_evaluated_and_probed(family, lora, base, data, tmp_p
     assert losses(out)[0] != losses(out)[1] == pytest.approx(-torch.cat(each).mean().item(), 1e-3)
 
     shared = {"model": model, "problems": problems, "count": 1, "max_new_tokens": 40}
+    shared |= {"engine": "transformers", "dtype": "float32"}
     [sample] = rows(run("eval", out=tmp_path / "eval", **shared) / "samples.jsonl")
     greedy = stock_greedy(stock, prompts[0], sample["completion_tokens"])
     assert sample["completion"] == codec.decode(greedy)

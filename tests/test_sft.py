@@ -224,7 +224,7 @@ def test_gradients_equal_the_stock_trainers_however_a_batch_is_cut(base, data, t
             tmp_path / str(size),
             per_device_train_batch_size=size,
             gradient_accumulation_steps=8 // size,
-            **SGD,
+            **SGD | {"bf16": False},
         )
         for size in (8, 2, 1)
     ]
