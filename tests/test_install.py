@@ -33,6 +33,7 @@ def test_the_demo_and_the_recipes_run_from_an_installed_copy(tmp_path, source):
         in execute([sys.executable, "-c", "import secot; print(secot)"], **there).stdout
     )
     changes = {
+        "tasks": {"gridworld": {"tests": {"anywhere": None, "loops": None}}},
         "methods": dict.fromkeys(("direct", "cot", "se-cot")),
         "data": {"sizes": None, "count": 6},
         "sft": {"max_steps": 2},

@@ -27,7 +27,7 @@ def test_the_main_study_survives_a_cancelled_job_and_the_warning_signal(login, t
     out = tmp_path / "my study"
     (tmp_path / "cluster.yaml").write_text("partition: work\naccount: lab\ntime: '20:00'\n")
     changes = {
-        "tasks": {"gridworld": {"task_options": SMALL}},
+        "tasks": {"gridworld": {"task_options": SMALL, "tests": None}},
         "methods": dict.fromkeys(("direct", "cot", "grpo", "tot")),
         "data": {"sizes": None, "count": 20},
         "sft": {

@@ -123,6 +123,21 @@ def _comparison_section(name: str, title: str, comparison: Comparison, failures:
     )
 
 
+def _varied_options(result: Result, every: list[Result]) -> list[str]:
+    """The task's options that differ between the tests of one model, as in `family loops`."""
+    origin, model = result.summary.origin, result.summary.procedure.model
+    tests = [
+        other.summary.origin.task_options
+        for other in every
+        if (other.summary.origin.task, other.summary.procedure.model) == (origin.task, model)
+    ]
+    return [
+        f"{key} {value}"
+        for key, value in origin.task_options.items()
+        if any(options.get(key) != value for options in tests)
+    ]
+
+
 def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iterator[Section]:
     used, sets = Counter[str](), Counter[str]()
 
@@ -135,10 +150,12 @@ def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iter
         may_import = origin.task in BUILT_IN or origin.task in settings.task
         return resolve([origin], origin.task).task if may_import else None
 
-    for methods in comparisons([result for result in results if isinstance(result, Result)]):
+    evaluations = [result for result in results if isinstance(result, Result)]
+    for methods in comparisons(evaluations):
         task = methods[0].summary.origin.task
-        sets[task] += 1
-        title = task if sets[task] == 1 else f"{task}, problem set {sets[task]}"
+        topic = ", ".join([task, *_varied_options(methods[0].results[0], evaluations)])
+        sets[topic] += 1
+        title = topic if sets[topic] == 1 else f"{topic}, problem set {sets[topic]}"
         yield _comparison_section(unique(task), title, compare(methods, load), settings.failures)
     for result in results:
         if isinstance(result, _Probed):

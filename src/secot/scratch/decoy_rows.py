@@ -73,7 +73,7 @@ def _counts(options: Options) -> dict[str, int]:
 
 def declared(options: Options) -> list[str]:
     sentences = [
-        f"training prompts list up to {count} more {kind}, all outside the grid"
+        f"training prompts list up to {count} more {kind} as decoys, all outside the grid"
         for kind, count in _counts(options).items()
         if count
     ]

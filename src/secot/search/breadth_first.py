@@ -55,7 +55,7 @@ def narrow_search(
     """A search of at most `width` states per depth and, unless `every_branch`, branches per state.
 
     The gold branch always stays. The others are chosen by a hash and written in the order that the
-    space lists them, so neither the choice nor the position gives the gold branch away.
+    space lists them.
     """
 
     def keep(branches: Sequence[Branch], target: Branch) -> list[Branch]:

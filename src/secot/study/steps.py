@@ -303,9 +303,12 @@ class _Cell:
         for (test, own), step in product(tests.items(), [0, *at_steps] if method.evaluate else []):
             values = self.values("eval", method, own)
             values["model"] = f"{model}/steps/{step}" if step else model
-            link = self.name(name, *filter(None, [test, f"step{step}" if step else ""]))
             if not needs and not EvalSettings.of({**values, "out": ""}, name).is_random:
                 values["seed"] = self.schedule.design.seeds[0]  # Every seed would give the same.
+            snapshot = [f"step{step}"] if step else []
+            if test == next(iter(tests)):  # So that adding tests to a study keeps its links.
+                self.schedule.add("eval", self.name(name, *snapshot), values, needs)
+            link = self.name(name, *filter(None, [test]), *snapshot)
             yield self.label(name), self.schedule.add("eval", link, values, needs)
 
 

@@ -13,7 +13,7 @@ sft: {config: configs/sft/tiny.yaml, candidates: 1}
 eval: {sizes: {test: 400}}
 methods:
   se-cot: &se-cot
-    task_options:
+    task_options: &augmented
       family: mixed
       train_size: 5
       mazes: 0.5
@@ -70,5 +70,19 @@ scales:
           per_device_train_batch_size: 8
           muon_learning_rate: 0.006
           learning_rate: 0.001
+          position_gaps: 600
+        eval: *to-10x10
+  control:  # How much of SE-CoT's lead do its augmentations give to CoT, at the same compute?
+    methods:
+      augmented cot:
+        task_options: {<<: *augmented, decoys_from: 6000}
+        data: {trace: cot, sizes: {train: 48000}}
+        sft:
+          tiny: {num_hidden_layers: 3, num_attention_heads: 4, head_dim: 32, joined: true}
+          max_steps: 3000
+          per_device_train_batch_size: 16
+          muon_learning_rate: 0.008
+          learning_rate: 0.004
+          curriculum: 0.1
           position_gaps: 600
         eval: *to-10x10

@@ -1,6 +1,11 @@
 # The SES paper's Figure 2, with the breakdowns of its Figure 3b, Figures 7 to 9 and Table 6.
 title: Does SE-CoT extrapolate?
-tasks: [gridworld]
+tasks:
+  gridworld:
+    tests:
+      corners: {}
+      anywhere: {task_options: {family: anywhere}}
+      loops: {task_options: {family: loops}}
 sft: {config: configs/sft/llama-3-8b.yaml}
 grpo: {config: configs/grpo/llama-3-8b.yaml}
 methods:

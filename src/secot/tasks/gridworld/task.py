@@ -70,6 +70,8 @@ class Options(Settings):
 
 
 class Gridworld(Task[World]):
+    """Find the shortest way from a start to a goal on a grid, around walls and pits."""
+
     Options = Options
     answer_form = PATH
     state_noun = "cell"
@@ -154,7 +156,7 @@ class Gridworld(Task[World]):
             beside = (cell[0] + MOVES[move][0], cell[1] + MOVES[move][1])
             if blocker := problem.blocker(beside):
                 detail = f"move {number} ({move}) leads from {cell} to {beside}"
-                return Verdict(_CRASHES[blocker], detail, *astray or (number, name_of(beside)))
+                return Verdict(_CRASHES[blocker], detail, number, name_of(beside))
             if not astray and problem.distances[beside] >= problem.distances[cell]:
                 astray = number, name_of(beside)
             cell = beside
