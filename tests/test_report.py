@@ -243,6 +243,16 @@ def test_only_seeds_of_one_method_on_the_same_problems_are_joined(worlds, tmp_pa
     assert table(out, "gridworld-2-success")[0]["mix n"] == "1"
 
 
+def test_a_set_of_problems_is_named_by_the_option_that_sets_it_apart(worlds, tmp_path):
+    for place, family in enumerate(("tree", "loops")):
+        file = save(tmp_path / f"{family}.jsonl", [rows(worlds)[place]])
+        options = {"task": "gridworld", "task_options": {"family": family}, "name": "m"}
+        run("score", answers=file, out=tmp_path / "runs" / family, **options)
+    out = run("report", tmp_path / "runs", failures=0, out=tmp_path / "report")
+    text = (out / "report.html").read_text()
+    assert "gridworld, family loops" in text and "problem set 2" not in text
+
+
 def test_a_data_set_is_not_a_result(worlds, tmp_path):
     refused("is from `secot data`", "report", worlds.parent, out=tmp_path)
 

@@ -265,6 +265,13 @@ def test_a_study_file_is_read_as_its_author_meant_it(tmp_path):
     assert StudySettings.of({"file": "f", "out": "~/runs"}).out == Path.home() / "runs"
 
 
+def test_the_first_of_several_tests_keeps_the_methods_own_link(tmp_path):
+    tests = {"corners": {}, "loops": {"task_options": {"family": "loops"}}}
+    changes = {"tasks": {"gridworld": {"tests": tests}}}
+    links = schedule_study(read_design(written(tmp_path), None, changes), tmp_path).links
+    assert links["evals/cot"] is links["evals/cot_corners"] is not links["evals/cot_loops"]
+
+
 def test_a_method_keeps_the_prompt_of_the_one_that_it_starts_from(tmp_path):
     changes = {"methods": {"cot": {"task_options": {"prompt": "full"}}}}
     steps = schedule_study(read_design(written(tmp_path), None, changes), tmp_path).links
