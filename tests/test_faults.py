@@ -164,6 +164,7 @@ def test_a_full_disk_is_a_clear_error_and_spoils_nothing(
     process.start()
     process.join()
     assert process.exitcode == 2
-    assert not list((tmp_path / "full").glob("[a-z]*.jsonl"))
+    written = {path.name for path in (tmp_path / "full").glob("[a-z]*.jsonl")}
+    assert written <= {"training_log.jsonl"}  # It is there to be read while it grows.
     cli.run(command(name, tmp_path / "full"))
     assert_same_result(tmp_path / "full", tmp_path / "unbroken")
