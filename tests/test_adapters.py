@@ -67,6 +67,7 @@ def test_an_engine_runs_an_adapter(base, tmp_path, engine):
     assert reply == stock_greedy(peft.get_base_model(), PROMPT, 12)
 
 
+@pytest.mark.slow
 def test_an_adapter_is_evaluated_probed_and_trained_further(trained, data, tmp_path):
     adapter = tmp_path / "adapter"
     peft, codec = save_adapter(trained("cot"), adapter), Codec.load(str(trained("cot")))

@@ -10,6 +10,7 @@ from secot.bench.run import BENCHMARKS
 from secot.bench.timing import Case, Timed, measure
 
 
+@pytest.mark.slow
 def test_the_sides_take_turns_against_the_fastest_peer_and_a_difference_shows():
     turns = []
 

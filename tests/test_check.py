@@ -76,6 +76,7 @@ def test_the_whole_table_comes_before_a_short_disk(base, data, tmp_path, capsys,
         assert label in table
 
 
+@pytest.mark.slow
 def test_the_disk_formula_covers_what_a_run_writes(base, data, tmp_path, checked, monkeypatch):
     from secot.training import check, saving
 

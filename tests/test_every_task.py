@@ -50,6 +50,7 @@ def test_from_data_to_a_report(tmp_path, capsys, task, axis):
     assert "correct" in capsys.readouterr().out.splitlines()
 
 
+@pytest.mark.slow
 def test_a_users_task_gets_the_other_commands_too(tmp_path):
     assert len((ROOT / "examples/jugs.py").read_text().splitlines()) < 100
     models = {}

@@ -110,6 +110,7 @@ def test_one_seed_repeats_across_a_resume_and_two_seeds_differ(options, tmp_path
 
 
 @pytest.mark.parametrize("reuse", [{"num_iterations": 2}, {"steps_per_generation": 2}], ids=str)
+@pytest.mark.slow
 def test_a_resume_inside_a_reused_batch_of_rollouts_changes_nothing(
     options, tmp_path, monkeypatch, reuse
 ):

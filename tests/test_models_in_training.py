@@ -29,6 +29,7 @@ def test_check_and_a_dry_run_accept_what_sft_accepts(family, base, data, tmp_pat
     assert "4 of 4 steps would run" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_sft_balances_experts_as_the_stock_trainer_does(base, data, tmp_path):
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer

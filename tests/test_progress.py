@@ -82,6 +82,7 @@ def test_a_study_shows_the_progress_of_running_steps_only(tmp_path, monkeypatch,
     assert re.fullmatch(r"  models/cot \([\w ]+\): train 0/10 steps, reward 0.25\n", err)
 
 
+@pytest.mark.slow
 def test_the_log_grows_and_a_resume_between_two_rows_changes_nothing(
     base, data, tmp_path, monkeypatch, capsys
 ):

@@ -155,6 +155,7 @@ def test_only_true_repeats_are_joined_as_seeds(trained, tmp_path, first, second,
     assert [len(method.results) for method in methods] == seeds
 
 
+@pytest.mark.slow
 def test_seeds_of_training_are_joined_only_if_the_recipe_is_the_same(base, data, tmp_path):
     def result(seed, rate, start=base):
         model = tmp_path / f"model-{seed}"

@@ -226,7 +226,8 @@ def test_a_time_limit_too_short_for_a_save_is_refused(hub, tmp_path, capsys):
 def test_a_smoke_test_on_this_machine_saves_and_resumes(tmp_path, monkeypatch):
     changes = {"methods": dict.fromkeys(["direct", "tot", "grpo"]), "seeds": [0, 1]}
     with monkeypatch.context() as patch, pytest.raises(Interrupted, match="during models/cot"):
-        patch.setenv("SECOT_STOP_FILE", str(tmp_path))
+        # The request comes when training has claimed its folder.
+        patch.setenv("SECOT_STOP_FILE", str(tmp_path / "stopped/models/cot/run.json"))
         run("study", written(tmp_path), scale="smoke", set=changes, out=tmp_path / "stopped")
     out = run("study", written(tmp_path), scale="smoke", set=changes, out=tmp_path / "out")
     training = document(out / "models/cot/run.json")["training"]

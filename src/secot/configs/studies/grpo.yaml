@@ -6,8 +6,8 @@ tasks:
     task_options: {prompt: compact, extent: 5, train_size: 5, test_size: 5}
     tests:
       corners: {}
-      anywhere: {task_options: {family: anywhere}}
-      loops: {task_options: {family: loops}}
+      anywhere: {task_options: {family: anywhere}, max_new_tokens: 80}
+      loops: {task_options: {family: loops}, max_new_tokens: 80}
 data: {trace: direct, count: 4000}
 sft:
   config: configs/sft/tiny.yaml
