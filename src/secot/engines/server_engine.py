@@ -1,14 +1,13 @@
 """The engine for an OpenAI-compatible server with vLLM's extensions for token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from secot.engines.base import Choice, Query, Request, Scores
+from secot.engines.base import Choice, Request
 from secot.engines.endpoint import Endpoint
-from secot.engines.vllm_protocol import VllmLike, next_token_options, read_scores, sampling_options
+from secot.engines.vllm_protocol import Job, Places, VllmLike, next_token_options, sampling_options
 from secot.errors import UserError
 from secot.files import Row
 
@@ -35,7 +34,7 @@ class ServerEngine(VllmLike):
             )
         self.served_name, self.context = found["id"], found.get("max_model_len") or 2**31
 
-    def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Row]:
+    def _run(self, jobs: Sequence[Job]) -> list[Row]:
         fixed = {
             "model": self.served_name,
             "ignore_eos": True,
@@ -62,19 +61,12 @@ class ServerEngine(VllmLike):
                 )
         return [choice["token_ids"] for choice in choices]
 
-    def _score_plain(self, queries: Sequence[Query]) -> list[Scores]:
-        options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
-        choices = self._run([(q.prompt + q.continuation, options) for q in queries])
-        return [
-            read_scores(
-                query,
-                [
-                    {int(token): entry["logprob"] for token, entry in place.items()}
-                    for place in choice["prompt_logprobs"][len(query.prompt) :]
-                ],
-            )
-            for query, choice in zip(queries, choices, strict=True)
-        ]
+    def _prompt_logprobs(self, jobs: Sequence[Job], starts: Sequence[int]) -> Iterator[Places]:
+        for choice, start in zip(self._run(jobs), starts, strict=True):
+            yield [
+                {int(token): entry["logprob"] for token, entry in place.items()}
+                for place in choice["prompt_logprobs"][start:]
+            ]
 
     def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
         if any(temperature != 1 for _, temperature in asked) and not self._applies_temperature:

@@ -3,7 +3,7 @@
 import gc
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -11,12 +11,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from secot.engines.base import Choice, Query, Request, Scores
+from secot.engines.base import Choice, Request
 from secot.engines.settings import EngineSettings
 from secot.engines.vllm_protocol import (
+    Job,
+    Places,
     VllmLike,
     next_token_options,
-    read_scores,
     sampling_options,
 )
 from secot.engines.watching import Watch
@@ -112,7 +113,7 @@ class VllmEngine(VllmLike):
         del self.llm
         gc.collect()
 
-    def _run(self, jobs: Sequence[tuple[Sequence[int], dict[str, Any]]]) -> list[Any]:
+    def _run(self, jobs: Sequence[Job]) -> list[Any]:
         from vllm import SamplingParams
 
         with Watch(len(jobs)) as watch:
@@ -129,19 +130,12 @@ class VllmEngine(VllmLike):
         jobs = [(r.prompt + r.prefill, sampling_options(r)) for r in requests]
         return [result.outputs[0].token_ids for result in self._run(jobs)]
 
-    def _score_plain(self, queries: Sequence[Query]) -> list[Scores]:
-        options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
-        results = self._run([(q.prompt + q.continuation, options) for q in queries])
-        return [
-            read_scores(
-                query,
-                [
-                    {token: entry.logprob for token, entry in place.items()}
-                    for place in result.prompt_logprobs[len(query.prompt) :]
-                ],
-            )
-            for query, result in zip(queries, results, strict=True)
-        ]
+    def _prompt_logprobs(self, jobs: Sequence[Job], starts: Sequence[int]) -> Iterator[Places]:
+        for result, start in zip(self._run(jobs), starts, strict=True):
+            yield [
+                {token: entry.logprob for token, entry in place.items()}
+                for place in result.prompt_logprobs[start:]
+            ]
 
     def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
         results = self._run([(choice.prompt, next_token_options(choice, t)) for choice, t in asked])

@@ -6,7 +6,7 @@ and the prefix cache keeps that cheap.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -15,10 +15,16 @@ from secot.errors import UserError
 
 _TOKENS_AT_ONCE = 2048
 
+Job = tuple[Sequence[int], dict[str, Any]]
+"""A prompt, and its sampling options."""
+Places = Sequence[dict[int, float]]
+"""For each place, the log-probabilities of the given token and of the likeliest."""
+
 
 class VllmLike(Engine):
     @abstractmethod
-    def _score_plain(self, queries: Sequence[Query]) -> Sequence[Scores]: ...
+    def _prompt_logprobs(self, jobs: Sequence[Job], starts: Sequence[int]) -> Iterable[Places]:
+        """Run the jobs, and give the places of each one's prompt from its start on."""
 
     @abstractmethod
     def _next_logprobs(self, asked: Sequence[tuple[Choice, float]]) -> list[Sequence[float]]:
@@ -27,6 +33,13 @@ class VllmLike(Engine):
     def _choose(self, choices: Sequence[Choice]) -> list[Sequence[float]]:
         """Not through a prompt's log-probabilities, which bypass the prefix cache."""
         return self._next_logprobs([(choice, 1) for choice in choices])
+
+    def _score_plain(self, queries: Sequence[Query]) -> list[Scores]:
+        """At temperature 1."""
+        options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
+        jobs = [(query.prompt + query.continuation, options) for query in queries]
+        found = self._prompt_logprobs(jobs, [len(query.prompt) for query in queries])
+        return [_read_scores(query, places) for query, places in zip(queries, found, strict=True)]
 
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         singles = (
@@ -69,8 +82,8 @@ def next_token_options(choice: Choice, temperature: float) -> dict[str, Any]:
     return {**options, "seed": None, **wanted}
 
 
-def read_scores(query: Query, places: Sequence[dict[int, float]]) -> Scores:
-    """Each place holds the given token and the likeliest. A tie goes to the lower id, as argmax."""
+def _read_scores(query: Query, places: Places) -> Scores:
+    """A tie goes to the lower id, as argmax."""
     return Scores(
         [place[token] for place, token in zip(places, query.continuation, strict=True)],
         [min((-logprob, token) for token, logprob in place.items())[1] for place in places],

@@ -13,8 +13,6 @@ from secot.tasks.base import Task
 if TYPE_CHECKING:
     from secot.models.packing import Family
 
-EXTRAS = START_EXTRAS
-
 
 @dataclass(frozen=True)
 class Start:
@@ -61,7 +59,7 @@ class Start:
 
         model = load_model(str(folder), dtype, self.trust_remote_code)
         model.config.pad_token_id = model.generation_config.pad_token_id
-        return model, bool(read_json(folder / EXTRAS)["new_rows"])
+        return model, bool(read_json(folder / START_EXTRAS)["new_rows"])
 
     # What a subclass may change about training. A pretrained model needs none of it.
 
@@ -96,4 +94,4 @@ def write_start(folder: Path, model: Any, codec: Codec, extras: Row) -> None:
     logging.disable_progress_bar()
     model.save_pretrained(folder)
     codec.tokenizer.save_pretrained(folder)
-    write_json(folder / EXTRAS, extras)
+    write_json(folder / START_EXTRAS, extras)

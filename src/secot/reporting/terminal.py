@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from secot.errors import printable
-from secot.records.evaluation import Sample
+from secot.records.evaluation import CUT_OFF, Sample
 from secot.reporting.terminal_grid import WRONG, draw_grid
 from secot.reporting.terminal_tree import draw_tree
 from secot.settings import Settings
@@ -51,7 +51,7 @@ def print_sample(
     console = Console(highlight=False)
     trace_format = trace_format or guess_format(task, problem, sample.completion)
     search = replay(task, problem, sample.completion, trace_format.resolve(task))
-    answer = None if sample.failure == "cut off" else task.find_answer(sample.completion)
+    answer = None if sample.failure == CUT_OFF else task.find_answer(sample.completion)
     picture = task.picture(problem, answer or "")
     if picture:
         drawing = draw_grid(picture, search, trace_format.searches, sample.mistake, console.width)

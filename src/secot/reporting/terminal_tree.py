@@ -48,22 +48,16 @@ class _Tree:
             if node.parent is not None:
                 self.below[node.parent] += 1 + self.below[place]
         goal = next((p for p, node in enumerate(self.nodes) if node.fate == "goal"), None)
-        self.way = self._way_to(
+        self.way = search.way_to(
             next(p for p in (goal, wrong, len(self.nodes) - 1) if p is not None)
         )
-        self.needed = {*self.way, *self._way_to(wrong)}
+        self.to_mistake = search.way_to(wrong)
+        self.needed = {*self.way, *self.to_mistake}
         """The nodes that shortening keeps."""
 
-    def _way_to(self, place: int | None) -> list[int]:
-        way = []
-        while place is not None:
-            way.append(place)
-            place = self.nodes[place].parent
-        return way[::-1]
-
     def lines(self) -> Iterator[Text]:
-        on_way, to_mistake = set(self.way), self._way_to(self.wrong)
-        fork = next((place for place in reversed(to_mistake) if place in on_way), None)
+        on_way = set(self.way)
+        fork = next((place for place in reversed(self.to_mistake) if place in on_way), None)
         middle = [] if self.whole else self.way[_WAY_ENDS:-_WAY_ENDS]
         hidden, skipped = set(middle) - {fork} if len(middle) > 1 else set(), 0
         # A state that was expanded and never listed is a root of its own.

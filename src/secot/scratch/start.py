@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from secot.errors import UserError
 from secot.files import read_json
+from secot.models.checkpoints import START_EXTRAS
 from secot.models.codec import Codec
-from secot.models.start import EXTRAS, Start, write_start
+from secot.models.start import Start, write_start
 from secot.scratch.tiny import TINY, TinyShape, tiny_codec, tiny_config, tiny_model, token_parts
 from secot.scratch.vocabularies import vocabulary_of
 from secot.tasks.base import Task
@@ -97,7 +98,7 @@ class RandomStart(AidedStart):
         from secot.scratch.factored import factor
 
         model, new_rows = super().load(folder, dtype)
-        if parts := dict(read_json(folder / EXTRAS)["parts"]):
+        if parts := dict(read_json(folder / START_EXTRAS)["parts"]):
             factor(model, parts)
         return model, new_rows
 

@@ -83,13 +83,17 @@ class Replay:
         listed = [p for p in so_far if nodes[p].listed == now and nodes[p].parent is not None]
         return listed[0] if len(listed) == 1 else self.frames[now].node
 
-    def lineage(self, place: int | None) -> list[str]:
-        """The states from the root to a node."""
-        states = []
+    def way_to(self, place: int | None) -> list[int]:
+        """The nodes from the root to this one."""
+        way = []
         while place is not None:
-            states.append(self.nodes[place].state)
+            way.append(place)
             place = self.nodes[place].parent
-        return states[::-1]
+        return way[::-1]
+
+    def lineage(self, place: int | None) -> list[str]:
+        """The states on the way to a node."""
+        return [self.nodes[each].state for each in self.way_to(place)]
 
     def after(self, index: int = -1) -> Snapshot:
         """The search after a frame; by default, as it ended."""

@@ -24,11 +24,11 @@ from secot.files import read_json, stable_hash
 from secot.models import lean
 from secot.models.attention import is_packed
 from secot.models.batching import batch_of, weighted_aux_loss
-from secot.models.checkpoints import context_of, vocabulary_size
+from secot.models.checkpoints import START_EXTRAS, context_of, vocabulary_size
 from secot.models.codec import Codec
 from secot.models.kernel_checks import has_flash, has_head_kernel
 from secot.models.packing import Continuation, Family, Packing
-from secot.models.start import EXTRAS, Start
+from secot.models.start import Start
 from secot.planning.shape import GIB, Shape
 from secot.planning.speed import Card
 from secot.training.corpus import TokenStore
@@ -190,7 +190,7 @@ def build(settings: SftSettings, config: Any) -> PackedSftTrainer:
         return start.training_row(row, stable_hash(settings.seed, number), codec, context)
 
     plan = cautious_plan(settings)
-    if _has_a_gpu_to_itself(config) and is_packed(model):
+    if settings.allows_lean_passes and _has_a_gpu_to_itself(config) and is_packed(model):
         sample = [family(number) for number in range(0, len(store), -(-len(store) // _SAMPLE))]
         workload = _workload(settings, model.config, sample, len(store))
         plan = plan_passes(workload, model.config, family(lengths.index(max(lengths))))
@@ -226,7 +226,7 @@ def _workload(settings: SftSettings, config: Any, sample: Sequence[Family], coun
     replies = [max(1, tokens_of(row) - prompt) for row in sample]
     lengths = Lengths(prompt, replies, any(len(row.branches) > 1 for row in sample))
     shape = Shape.of(copy.deepcopy(config), settings.trust_remote_code)
-    new_rows = bool(read_json(settings.start_folder / EXTRAS)["new_rows"])
+    new_rows = bool(read_json(settings.start_folder / START_EXTRAS)["new_rows"])
     return Workload(settings, Hardware(card=card), shape, count, lengths, new_rows)
 
 
