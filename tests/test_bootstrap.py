@@ -2,6 +2,9 @@ import pytest
 from support import document, gsm8k_source, rows, run
 
 from secot.engines.transformers_engine import TransformersEngine
+from secot.errors import UserError
+from secot.study.design import Design
+from secot.study.steps import schedule_study
 from secot.tasks import load_task
 from secot.traces.parser import parse_trace
 
@@ -101,3 +104,17 @@ def test_a_model_can_propose_where_moves_could_be_listed(trained, tmp_path):
         out=tmp_path,
     )
     assert document(tmp_path / "card.json")["bootstrap"]["duplicate_share"] > 0
+
+
+def proposed_by(method, out):
+    methods = {"cot": {"data": {"trace": "cot"}}, "proposed": {"data": {"proposer": method}}}
+    study = {"tasks": {"prontoqa": {}}, "sft": {"model_name_or_path": "tiny"}, "methods": methods}
+    return schedule_study(Design.of(study, "study"), out).links
+
+
+def test_in_a_study_another_method_can_be_the_proposer(tmp_path):
+    links = proposed_by("cot", tmp_path)
+    assert links["data/proposed"].values["proposer"] == str(links["models/cot"].folder)
+    assert links["data/proposed"].needs == [links["models/cot"]]
+    with pytest.raises(UserError, match=r"proposed\.data\.proposer: 'proposed' leads in a circle"):
+        proposed_by("proposed", tmp_path)

@@ -274,7 +274,7 @@ class _Cell:
         if method.start not in (None, BASE):
             model, needs = self.checkpoint(str(method.start), [*trail, name])
         if method.has_sft:
-            data = schedule.add("data", self.name(name), self.values("data", method))
+            data = self._data(name, trail)
             paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
             link = self.name(name) if method.grpo is None else self.name(name, "sft")
             needs = [schedule.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
@@ -293,6 +293,17 @@ class _Cell:
             ]
             model = str(needs[0].folder)
         return model, needs
+
+    def _data(self, name: str, trail: Sequence[str]) -> Step:
+        """A `proposer` that names a method stands for that method's checkpoint."""
+        methods = self.schedule.design.methods
+        values, needs = self.values("data", methods[name]), list[Step]()
+        proposer = str(values.get("proposer") or "")
+        if proposer in (*trail, name):
+            raise UserError(f"methods.{name}.data.proposer: {proposer!r} leads in a circle")
+        if proposer in methods:
+            values["proposer"], needs = self.checkpoint(proposer, [*trail, name])
+        return self.schedule.add("data", self.name(name), values, needs)
 
     def evaluations(self, name: str, method: Method) -> Iterator[tuple[str, Step]]:
         model, needs = self.checkpoint(name)
