@@ -5,13 +5,17 @@ import pytest
 from support import ROOT, SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
 
 from secot.data.splits import split_problems
+from secot.engines.base import Scores
 from secot.evaluation.statistics import rate
 from secot.models.codec import Codec
 from secot.reach.fit import fit
 from secot.reach.guidance import Guide
+from secot.reach.rollouts import Walker
+from secot.reach.surprisal import surprisal
 from secot.records.probe import read_probed
 from secot.tasks import load_task
 from secot.traces.format import TraceFormat
+from secot.traces.writer import gold_completion
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +54,13 @@ def test_i_eff_is_the_plain_surprisal_and_bounds_the_hit_rate(probed, trained, d
         assert row["plan"]["in_reach"]
 
 
-def test_batches_change_nothing(probed, tmp_path):
-    single = rows(run("probe", out=tmp_path, chunk=3, **probed[0]) / "probe.jsonl")
+def test_batches_and_leaving_out_the_gap_change_nothing_else(probed, tmp_path):
+    out = run("probe", out=tmp_path, chunk=3, spectral_gap=False, **probed[0])
+    single = rows(out / "probe.jsonl")
     for one, other in zip(single, rows(probed[1] / "probe.jsonl"), strict=True):
         assert one["i_eff"] == pytest.approx(other["i_eff"], abs=1e-3)
         assert one["plan"] == other["plan"]
+        assert one["spectral_gap"] is None
 
 
 def test_grpo_reads_the_plan(probed, trained, tmp_path):
@@ -84,7 +90,6 @@ def test_splitting_agrees_with_plain_sampling_on_a_real_model(trained, data, tmp
     from secot.engines.opening import open_engine
     from secot.evaluation.setup import Setup
     from secot.reach.probe import ProbeSettings
-    from secot.reach.rollouts import Walker
 
     settings = ProbeSettings(
         model=str(trained("cot")), problems=data("cot") / "train.jsonl", out=tmp_path
@@ -148,6 +153,37 @@ def test_a_value_is_a_hit_in_any_wording_unless_its_arithmetic_is_wrong(base):
     for reply, level in (("So 12 - 2 = 10 remain.", 2), ("So <<12-1=10>>10.", 1), ("Hmm.", 1)):
         visits = guide.visits(f"{guide.text(1)}\n{reply}")
         assert max(guide.level(visit.state, 0) for visit in visits) == level
+
+
+@pytest.mark.parametrize("reply", ["2 - 12 = <<2-12=-10>>-10.", "2 - 12 = -$10", "2 - 12 = $-10"])
+def test_a_value_of_the_wrong_sign_is_no_hit(base, reply):
+    task = load_task("gsm8k")
+    guide = Guide(task, task.parse(SUMS[3]), TraceFormat(trace="cot"), Codec.load(str(base)))
+    [visit] = guide.visits(reply)
+    assert guide.level(visit.state, 0) == 0
+
+
+@pytest.mark.parametrize("joined", ["]\n", "\nStep"])
+def test_guidance_has_the_tokens_of_a_whole_reply_where_steps_end_inside_a_token(base, joined):
+    """Qwen's tokenizer has the first of these tokens, and a tiny model's has the second."""
+    task, tokenizer = load_task("gridworld"), Codec.load(str(base)).tokenizer
+    tokenizer.add_tokens([joined])
+    codec, cot = Codec(tokenizer), TraceFormat(trace="cot").resolve(task)
+    [(problem, _)] = split_problems(task, "train", 0, [0])
+    guide = Guide(task, problem, cot, codec)
+    whole = codec.completion_ids(gold_completion(task, problem, cot))
+
+    for given in range(len(guide.steps) + 1):
+        [request] = next(Walker(guide, 0, 999, None).stage(given, 1, 1, 0))
+        assert request.prefill == whole[: len(request.prefill)]
+        assert codec.decode(request.prefill).rstrip() == guide.text(given)
+
+    search = surprisal(guide, 1)
+    guidance, wrong = next(search)
+    assert guidance.continuation == request.prefill
+    moves = search.send([Scores([0.0] * len(q.continuation), []) for q in (guidance, wrong)])
+    scored = [(q.prompt + q.continuation)[len(guide.prompt) :] for q in moves]
+    assert sum(ids == whole[: len(ids)] for ids in scored) == len(guide.steps) > 1
 
 
 @pytest.mark.parametrize("options", [{"trace": "cot"}, {}, {"depth_first": True}], ids=str)

@@ -22,7 +22,8 @@ from secot.evaluation.setup import Setup, SetupSettings
 from secot.evaluation.statistics import rate_over
 from secot.evaluation.summary import sizes_of
 from secot.files import Row, stable_hash, write_rows
-from secot.reach.fit import fit
+from secot.reach.boundaries import guidance_ids
+from secot.reach.fit import I_EFF, fit
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN, plan_row
 from secot.reach.rollouts import Walker
@@ -63,6 +64,8 @@ class ProbeSettings(SetupSettings):
     rare_effort: int = Field(default=16, ge=0)
     """Rollouts per level and repeat, to estimate a hit rate that sampling found to be 0."""
     rare_repeats: int = Field(default=4, ge=2)
+    spectral_gap: bool = True
+    """Measure it where the task allows. It scores every move in every state of a problem."""
     draft: bool = True
     """Speed sampling up with the solver's trace. The text stays the model's own."""
     chunk: int = Field(default=16, ge=1)
@@ -83,17 +86,17 @@ def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[P
         guide, settings.radius, settings.max_new_tokens, settings.horizon, settings.draft
     )
     seed, count = stable_hash(settings.seed, item.id, guide.prompt), len(guide.steps)
-    if (needed := len(guide.codec.encode(guide.text(count)))) >= settings.max_new_tokens:
+    if (needed := len(guidance_ids(guide, guide.steps))) >= settings.max_new_tokens:
         raise UserError(f"the guidance of {item.id} has {needed:,} tokens; raise max_new_tokens")
     others = settings.temperatures
     parts: list[Search[Any]] = [
         surprisal(guide, temperature),
-        policy_gap(guide, temperature),
+        together([policy_gap(guide, temperature)] if settings.spectral_gap else []),
         walker.curriculum(settings.rollouts, temperature, seed),
         together([walker.stage(0, settings.rollouts, other, seed) for other in others]),
         together([surprisal(guide, other) for other in others]),
     ]
-    measured, gap, found, sweep, sweep_nats = yield from together(parts)
+    measured, gaps, found, sweep, sweep_nats = yield from together(parts)
     stages = [Stage.of(stage) for stage in found]
     rare = None
     if settings.rare_effort and not stages[0].hit.correct:
@@ -109,7 +112,7 @@ def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[P
         steps=count,
         surprisal=Surprisal.of(measured),
         distances=[None if math.isinf(distance) else distance for distance in distances],
-        spectral_gap=gap,
+        spectral_gap=gaps[0] if gaps else None,
         stages=stages,
         sweep=[Stage.of(s).but(i_eff=n["i_eff"]) for s, n in zip(sweep, sweep_nats, strict=True)],
         rare=rare,
@@ -216,4 +219,6 @@ def print_probe(stored: Row) -> None:
     for label, share in zip(("hit", "solved", "in reach", "viable"), rates, strict=True):
         print(f"  {label:23}{share}")
     for name, predictor in summary.fit.predictors.items() if summary.fit else ():
-        print(f"  held-out log loss {predictor.held_out_loss:.4f} from {name}")
+        low, high = predictor.over_i_eff
+        excess = "" if name == I_EFF else f"; minus I_eff's, {low:+.4f} to {high:+.4f}"
+        print(f"  held-out log loss {predictor.held_out_loss:.4f} from {name}{excess}")

@@ -1,6 +1,5 @@
 """Measured reach: how often rollouts visit the guided endpoint, from each curriculum stage."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from secot.evaluation.room import solver_draft
 from secot.evaluation.statistics import rate
 from secot.files import Row, stable_hash
 from secot.models.codec import Ids
+from secot.reach.boundaries import guidance_ids, tokens_covering
 from secot.reach.guidance import Guide, Visit
 from secot.reach.splitting import split
 
@@ -34,6 +34,9 @@ class Walker:
     def _draft(self) -> Ids:
         return draft_for(self.guide) if self.draft else ()
 
+    def _begun(self, given: int) -> Ids:
+        return guidance_ids(self.guide, self.guide.steps[:given])
+
     def _request(self, begun: Ids, temperature: float, seed: int) -> Request:
         budget, stop = self.max_tokens - len(begun), self.guide.codec.stop_ids
         return Request(self.guide.prompt, begun, budget, stop, temperature, seed, self._draft)
@@ -55,7 +58,7 @@ class Walker:
         wholes: list[Ids] = []
         every = range(len(self.guide.steps) + 1)
         for given in every:
-            begun = self.guide.codec.encode(self.guide.text(given))
+            begun = self._begun(given)
             kept = [ids[len(begun) :] for ids in wholes if ids[: len(begun)] == begun]
             if given and len(kept) < rollouts / 4:  # Waiting for each stage no longer pays.
                 rest = [self.stage(later, rollouts, temperature, seed) for later in every[given:]]
@@ -70,13 +73,13 @@ class Walker:
         return self._judged(given, temperature, replies)
 
     def _requests(self, given: int, count: int, temperature: float, seed: int) -> list[Request]:
-        begun = self.guide.codec.encode(self.guide.text(given))
+        begun = self._begun(given)
         seeds = (stable_hash(seed, given, temperature, n) for n in range(count))
         return [self._request(begun, temperature, seed) for seed in seeds]
 
     def _judged(self, given: int, temperature: float, replies: Sequence[Ids]) -> Row:
-        guide, text, rollouts = self.guide, self.guide.text(given), len(replies)
-        begun = guide.codec.encode(text)
+        guide, begun, rollouts = self.guide, self._begun(given), len(replies)
+        text = guide.codec.decode(begun)
         judged = {
             ids: (self._first(begun + ids, len(guide.steps), given), guide.solves(text, ids))
             for ids in set(replies)
@@ -93,7 +96,6 @@ class Walker:
 
     def rare(self, effort: int, repeats: int, temperature: float, seed: int) -> Search[Row]:
         """The unguided hit probability by splitting, with one level for each guided state."""
-        decode = self.guide.codec.decode
 
         def advance(points: Sequence[Ids], level: int, seed: int) -> Search[list[Ids]]:
             arrived = {point for point in set(points) if self._first(point, level)}
@@ -106,9 +108,7 @@ class Walker:
             for point, reply in zip(behind, replies, strict=True):
                 ids = point + reply
                 if visit := self._first(ids, level):
-                    lengths = range(len(ids))
-                    cut = bisect_left(lengths, visit.end, key=lambda n: len(decode(ids[:n])))
-                    reached.append(ids[:cut])
+                    reached.append(tokens_covering(self.guide.codec, ids, visit.end))
             return reached
 
         nothing: Ids = ()

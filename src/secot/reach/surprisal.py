@@ -15,7 +15,7 @@ from secot.decoding.driver import Search
 from secot.decoding.stepper import shares
 from secot.engines.base import Query
 from secot.files import Row, stable_hash
-from secot.models.codec import Ids
+from secot.reach.boundaries import guidance_ids
 from secot.reach.guidance import Guide
 from secot.search.breadth_first import single_path
 from secot.search.tree import Branch, Expansion, SearchTree
@@ -24,17 +24,13 @@ _OTHER_DIGITS = str.maketrans("123456789", "234567891")
 MAX_POLICY_STATES = 2000
 
 
-def _ids(guide: Guide, steps: Sequence[str]) -> Ids:
-    return guide.codec.encode(guide.as_reply(steps))
-
-
 def surprisal(guide: Guide, temperature: float) -> Search[Row]:
     count = len(guide.steps)
-    ids = _ids(guide, guide.steps)
-    wrong = _ids(guide, guide.written(_wrong_tree(guide))[:count])
+    ids = guidance_ids(guide, guide.steps)
+    wrong = guidance_ids(guide, guide.written(_wrong_tree(guide))[:count])
     true, false = yield [Query(guide.prompt, tokens, temperature) for tokens in (ids, wrong)]
     nats = [-logprob for logprob in true.logprobs]
-    ends = [0, *(len(_ids(guide, guide.steps[:n])) for n in range(1, count + 1))]
+    ends = [0, *(len(guidance_ids(guide, guide.steps[:n])) for n in range(1, count + 1))]
     legal = None
     if guide.space and not guide.trace_format.searches:
         path = tuple(guide.tree.path)
@@ -87,10 +83,10 @@ def _policies(
         moves = guide.space.moves(path[-1].state if path else guide.space.root)
         options.append([b for b in moves if b.status != "dead" or not legal_only])
         before = guide.written(single_path("", path))[: len(path)] if path else []
-        lead = _ids(guide, before) if path else ()
+        lead = guidance_ids(guide, before)
         for move in options[-1]:
             step = guide.written(single_path("", (*path, move)))[len(path)]
-            whole = _ids(guide, [*before, step])
+            whole = guidance_ids(guide, [*before, step])
             queries.append(Query(guide.prompt + lead, whole[len(lead) :], temperature))
     totals = iter([sum(scores.logprobs) for scores in (yield queries)])
     return [

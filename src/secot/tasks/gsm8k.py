@@ -21,6 +21,7 @@ from secot.tasks.reading.numbers import NUMBER, number_mentions, read_number
 VALIDATION_SIZE = 273
 
 _DIGITS = re.compile(r"[0-9]+(?:\.[0-9]+|/[1-9][0-9]*)?|\.[0-9]+")
+_MINUS = re.compile(r"\s*\$?-")
 _CALCULATION = re.compile(r"<<([^<>=]{1,400})=([^<>=]{1,400})>>")
 _FINAL = re.compile(r"(?i)the answer is:? (.+?)\.?$")
 
@@ -205,7 +206,9 @@ def _result(state: str) -> Fraction | None:
     """The first number after the last equals sign of a state's last line."""
     _, equals, after = state.rpartition("\n")[2].rpartition("=")
     match = _DIGITS.search(after[:200].replace(",", "")) if equals else None
-    return Fraction(match[0]) if match else None
+    if not match:
+        return None
+    return -Fraction(match[0]) if _MINUS.match(after) else Fraction(match[0])
 
 
 def _numbers(text: str) -> list[Fraction]:
