@@ -41,9 +41,10 @@ def test_drawn_puzzles_ascend_and_a_file_keeps_its_own_order():
     assert GAME.prompt(GAME.parse({"numbers": [8, 1, 3, 1]}))[0]["content"].endswith("8, 1, 3, 1")
 
 
-def test_a_narrow_search_of_game_of_24_favours_its_first_branch_as_the_docs_warn():
-    firsts = [next(choices(GAME, puzzle)) for puzzle in PUZZLES]
-    assert fmean(branches[0] == gold for gold, branches in firsts) > 2 * 0.2  # 0.2 is chance.
+def test_the_gold_branch_of_a_narrow_search_has_no_favourite_place():
+    roots = [next(choices(GAME, puzzle)) for puzzle in PUZZLES]
+    for place in range(5):
+        assert 0.1 < fmean(branches[place] == gold for gold, branches in roots) < 0.3
 
 
 def test_the_order_of_facts_changes_neither_the_split_nor_the_proof():

@@ -54,8 +54,8 @@ def narrow_search(
 ) -> SearchTree:
     """A search of at most `width` states per depth and, unless `every_branch`, branches per state.
 
-    The gold branch always stays. The others are chosen by a hash and written in the order that the
-    space lists them.
+    The gold branch always stays. The others are chosen by a hash. Where a state loses branches, the
+    rest are shuffled: gold is the first that wins, so in the space's order it would mostly lead.
     """
 
     def keep(branches: Sequence[Branch], target: Branch) -> list[Branch]:
@@ -63,11 +63,19 @@ def narrow_search(
         kept = set(ranked[:width])
         return [branch for branch in branches if branch in kept]
 
+    def narrowed(state: str, branches: Sequence[Branch], target: Branch) -> Expansion:
+        if len(branches) <= width:
+            return Expansion(state, branches)
+        kept = keep(branches, target)
+        return Expansion(
+            state, sorted(kept, key=lambda b: stable_hash(space.root, state, b.action))
+        )
+
     frontier, steps = [space.root], []
     for target in gold:
         step = [Expansion(state, space.moves(state)) for state in frontier]
         if not every_branch:
-            step = [Expansion(state, keep(branches, target)) for state, branches in step]
+            step = [narrowed(state, branches, target) for state, branches in step]
         live = [b for expansion in step for b in expansion.branches if b.status == "live"]
         frontier = list(dict.fromkeys(b.state for b in keep(list(dict.fromkeys(live)), target)))
         steps.append(mark_pruned(step, frontier))

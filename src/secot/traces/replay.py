@@ -250,13 +250,16 @@ class _Reader:
 
     def _run(self, lines: Sequence[Line], at: int, moves: Sequence[Branch]) -> tuple[int, int]:
         """How many lines from `at` are these moves, and how many lines the expansion takes."""
-        keys = [self._key(branch) for branch in moves]
-        fitting = count = following = 0
-        for line in lines[at : at + (self.trace_format.search_width or len(keys))]:
+        unwritten = [self._key(branch) for branch in moves]
+        width = self.trace_format.search_width or len(moves)
+        is_shuffled = len(moves) > width  # See `narrow_search`.
+        fitting = count = 0
+        for line in lines[at : at + width]:
             key = self._key(line)
-            if key in keys[following:]:
-                fitting, following = fitting + 1, keys.index(key, following) + 1
-            elif self.parents[key] or following == len(keys):
+            if key in unwritten:
+                fitting, place = fitting + 1, unwritten.index(key)
+                del unwritten[place if is_shuffled else 0 : place + 1]
+            elif self.parents[key] or not unwritten:
                 break
             count += 1
         return fitting, count
