@@ -1,8 +1,10 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
 from support import (
+    ROOT,
     SMALL,
     assert_same_weights,
     document,
@@ -20,7 +22,7 @@ from support import (
 )
 
 from secot.errors import Interrupted, UserError
-from secot.files import write_json
+from secot.files import write_json, write_rows
 from secot.settings import read_config
 from secot.training import grpo_start, grpo_trainer
 from secot.training.grpo import GrpoSettings
@@ -120,6 +122,39 @@ def test_a_resume_inside_a_reused_batch_of_rollouts_changes_nothing(
         patch.setenv("SECOT_STOP_FILE", str(tmp_path))
         run("grpo", output_dir=tmp_path / "broken", **options | reuse)
     assert_same_weights(run("grpo", output_dir=tmp_path / "broken", **options | reuse), unbroken)
+
+
+@pytest.mark.parametrize(
+    "more", [{}, pytest.param({"use_peft": True, "bf16": True}, marks=pytest.mark.slow)], ids=str
+)
+def test_a_run_that_does_harm_exports_its_start(options, tmp_path, monkeypatch, capsys, more):
+    options |= {"max_steps": 2, "learning_rate": 0.5, "validation_count": 3, **more}
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setenv("SECOT_STOP_AT_STEP", "1")
+        run("grpo", output_dir=tmp_path, **options)
+    # The start solves only the worlds that it knows by heart, so it is validated on those.
+    known = [row["problem"] for row in rows(options["dataset_name"] / "train.jsonl")]
+    write_rows(tmp_path / "work/validation.jsonl", known)
+    run("grpo", output_dir=tmp_path, **options)
+    record = document(tmp_path / "secot.json")
+    start, last = record["validation"]
+    assert (record["step"], start["step"], last["step"]) == (0, 0, 2)
+    assert start["rate"] > last["rate"]
+    assert_same_weights(tmp_path, Path(options["model_name_or_path"]))
+    assert "exported step 0, the starting weights" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_run_that_ties_with_its_start_exports_what_it_trained(options, tmp_path):
+    options |= {"max_steps": 1, "learning_rate": 0, "validation_count": 1, "no_signal_steps": 0}
+    record = document(run("grpo", output_dir=tmp_path, **options) / "secot.json")
+    assert (record["step"], [point["step"] for point in record["validation"]]) == (1, [0, 1])
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/grpo/*")), ids=lambda path: path.name)
+def test_every_shipped_recipe_validates_against_its_start(path):
+    settings = GrpoSettings.of({"model_name_or_path": "m", "output_dir": "o"} | read_config(path))
+    assert settings.validation_count >= 200
 
 
 def test_a_recipes_problems_per_step_hold_on_any_number_of_gpus():

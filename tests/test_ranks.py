@@ -161,16 +161,22 @@ def test_grpo_as_a_real_model_takes_it(wide, data, tmp_path, group):
     assert max(losses(out, "sampling/sampling_logp_difference/mean")) < 0.05
     if group == 1:
         assert [rank["searched"] for rank in seen] == [4, 4]
-        [point] = document(out / "secot.json")["validation"]
-        assert (point["count"], point["engine"], point["shares"]) == (3, "vllm", 2)
+        points = document(out / "secot.json")["validation"]
+        assert [(p["step"], p["count"], p["engine"]) for p in points] == [
+            (0, 3, "vllm"),
+            (3, 3, "vllm"),
+        ]
 
 
 def test_no_rank_times_out_while_another_prepares(job, tmp_path):
     options = job("sft")[0] | {"ddp_timeout": 8, "max_steps": 1}
+    options |= {"validation_count": 3, "validation": {"max_new_tokens": 8}}
     arguments = words("sft", output_dir=tmp_path / "out", **options)
     command = isolated(launch("zero2", arguments, script="watched_rank.py"))
     execute(command, cwd=tmp_path, env=os.environ | {"SLOW_PREPARE": "10"})
     assert document(tmp_path / "out/run.json")["status"] == "complete"
+    [point] = document(tmp_path / "out/secot.json")["validation"]
+    assert (point["count"], point["shares"]) == (3, 2)
 
 
 def test_one_job_across_two_launchers(job, tmp_path):

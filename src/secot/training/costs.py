@@ -145,6 +145,12 @@ class Workload:
         return min(self.settings.candidates, self.steps)
 
     @property
+    def _exports(self) -> int:
+        """The snapshots, and the starting weights where they compete with them."""
+        settings = self.settings
+        return self._candidates + bool(settings.start_is_candidate and settings.validation_count)
+
+    @property
     def seconds(self) -> dict[str, float]:
         """Wall time, by phase."""
         settings, gpus, card = self.settings, self.hardware.gpus, self.hardware.card
@@ -152,15 +158,15 @@ class Workload:
         start = speed.engine_start_seconds(self.shape)
         training = self.steps * self.step_seconds
         saves = training // (60 * settings.save_minutes)
-        exports = (2 * self._candidates + 1) * self._export_bytes
+        exports = (self._candidates + self._exports + 1) * self._export_bytes
         phases = {
             "start": 2 * start,
             "steps": training,
             "saves": (saves * self.checkpoint_bytes + exports) / speed.DISK_BYTES_PER_SECOND,
         }
         if settings.validation_count:
-            rounds = math.ceil(self._candidates / gpus)
-            count = settings.validation_count / max(1, gpus // self._candidates)
+            rounds = math.ceil(self._exports / gpus)
+            count = settings.validation_count / max(1, gpus // self._exports)
             answering = speed.generation_seconds(self.shape, card, count, prompt, replies)
             phases["validation"] = rounds * (start + answering)
         if isinstance(settings, GrpoSettings) and settings.searches_for_hard_problems:
@@ -174,7 +180,8 @@ class Workload:
         """The most at any time. The last checkpoint goes only when the next one is whole."""
         count = self._candidates
         training = 2 * self.checkpoint_bytes + (count - 1) * self._snapshot_bytes
-        exported = count if self.settings.validation_count or self.settings.keep_candidates else 1
+        exports_all = self.settings.validation_count or self.settings.keep_candidates
+        exported = self._exports if exports_all else 1
         exporting = count * self._snapshot_bytes + (exported + 1) * self._export_bytes
         tokens = self.examples * (self.lengths.prompt + fmean(self.lengths.replies))
         start = self.shape.stored_bytes * self.shape.parameters
@@ -183,7 +190,7 @@ class Workload:
     @property
     def kept_bytes(self) -> float:
         """Once the run is complete."""
-        return self._export_bytes * (1 + self._candidates * self.settings.keep_candidates)
+        return self._export_bytes * (1 + self._exports * self.settings.keep_candidates)
 
     @property
     def host_bytes(self) -> float:
@@ -197,7 +204,7 @@ class Workload:
         saving = 0 if hardware.sharding == "ddp" else self.checkpoint_bytes / hardware.gpus
         training = ranks * (copies + saving) + self._snapshot_bytes
         merging = 6 * shape.parameters if settings.use_peft else self._export_bytes
-        exporting = min(ranks, self._candidates) * merging
+        exporting = min(ranks, self._exports) * merging
         return ranks * 2 * _PROCESS_BYTES + mapped + max(training, exporting)
 
 

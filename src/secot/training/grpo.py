@@ -6,7 +6,8 @@ three ways:
 - A problem on which every rollout fails can be given the start of its solution: as a second,
   guided copy (POPE, Qu et al. 2026), or as guidance that shortens stage by stage.
 - A run whose rewards never differ within a group stops, since it could learn nothing.
-- The export is the snapshot that solves the most validation problems.
+- The export is the snapshot that solves the most validation problems, or else the starting weights
+  if they solve more.
 
 `grpo_problems` finds the problems, `grpo_start` plans their guidance, and `grpo_trainer` trains.
 """

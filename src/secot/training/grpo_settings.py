@@ -70,6 +70,7 @@ class GrpoSettings(TrainingSettings):
         ),
         *("vllm_server_timeout", "vllm_gpu_memory_utilization", "vllm_enable_sleep_mode"),
     }
+    start_is_candidate = True
     config_class = "trl:GRPOConfig"
     trainer_defaults = TRAINER_DEFAULTS
     fixed: ClassVar[dict[str, str]] = {

@@ -35,7 +35,7 @@ def begin_checkpoint(
     np.save(settings.work / TRAINING_KEYS, np.array(sorted(coverage.keys), np.int64))
     if validation:
         write_rows(settings.work / VALIDATION, map(coverage.task.dump, validation))
-    elif settings.validation_count and settings.candidates > 1:
+    elif settings.validation_count and (settings.candidates > 1 or settings.start_is_candidate):
         print("there is no validation split, so the last step is exported", file=sys.stderr)
 
     recipe = stable_hash(

@@ -1,7 +1,7 @@
 """After training: export each snapshot, let it answer validation problems, and keep the best.
 
 Every rank takes a share of both, with an engine on its own GPU. A share is an ordinary evaluation,
-so it resumes as one does.
+so it resumes as one does. After GRPO the starting weights are a candidate too, as step 0.
 """
 
 import shutil
@@ -27,6 +27,7 @@ from secot.training.settings import TrainingSettings
 
 PREPARED, TRAINED = "record.json", "trained.json"
 """The files in `work/` that end the first two phases of a job."""
+_START = 0
 
 
 def validation_settings(
@@ -89,17 +90,22 @@ class _Selection:
         steps |= {
             int(path.parent.name) for path in self.candidates.glob(f"*/{Checkpoint.file_name}")
         }
+        if self.problems and self.settings.start_is_candidate:
+            steps.add(_START)
         return sorted(steps) if self.problems or self.settings.keep_candidates else [max(steps)]
 
     def export(self, steps: Sequence[int]) -> None:
-        from secot.training.weights import export
+        from secot.training.weights import export, export_start
 
         dtype = self.settings.exported_dtype(Course.of(self.trained).compute_dtype == "bfloat16")
         for step in steps:
             out, snapshot = self.candidates / str(step), self.work / "snapshots" / f"{step}.pt"
             if (out / Checkpoint.file_name).exists():
                 continue
-            export(snapshot, self.settings, dtype, out)
+            if step == _START:
+                export_start(self.settings, out)
+            else:
+                export(snapshot, self.settings, dtype, out)
             shutil.copyfile(self.work / TRAINING_KEYS, out / TRAINING_KEYS)
             self.checkpoint.but(step=step, snapshot=True).write(out)
             remove(snapshot)
@@ -168,6 +174,8 @@ def _print_choice(curve: Sequence[ValidationPoint], best: int) -> None:
         print(f"validation at step {point.step:,}: {solved}, {point.rate:.1%} ({interval})")
     if not curve:
         why = "the last; there are no validation problems"
+    elif best == _START:
+        why = "the starting weights: every trained snapshot solved fewer validation problems"
     else:
         why = f"the best of {len(curve)} candidates" if len(curve) > 1 else "the only candidate"
     print(f"exported step {best:,}, {why}")

@@ -68,6 +68,8 @@ class TrainingSettings(RunSettings):
             *("gradient_checkpointing", "activation_offloading", "ddp_timeout"),
         }
     )
+    start_is_candidate: ClassVar[bool] = False
+    """Whether the starting weights answer the validation problems too, and can be the export."""
     config_class: ClassVar[str]
     trainer_defaults: ClassVar[Row]
     fixed: ClassVar[dict[str, str]] = {

@@ -72,9 +72,20 @@ def export(snapshot: Path, settings: TrainingSettings, dtype: str, out: Path) ->
     if settings.use_peft:
         model = model.merge_and_unload()
     settings.start.unwrap(model)
+    _save(model.to(getattr(torch, dtype)), settings, out)
+
+
+def export_start(settings: TrainingSettings, out: Path) -> None:
+    """The starting weights. They keep their own type, unless `export_dtype` names one."""
+    with whole_models():
+        model, _ = settings.start.load(settings.start_folder, settings.export_dtype)
+    settings.start.unwrap(model)
+    _save(model, settings, out)
+
+
+def _save(model: Any, settings: TrainingSettings, out: Path) -> None:
     model.config.update({"use_cache": True, "pad_token_id": None})
-    model.to(getattr(torch, dtype)).save_pretrained(out)
+    model.save_pretrained(out)
     add_old_rope_keys(out)
-    Codec.load(str(settings.start_folder), settings.trust_remote_code).tokenizer.save_pretrained(
-        out
-    )
+    codec = Codec.load(str(settings.start_folder), settings.trust_remote_code)
+    codec.tokenizer.save_pretrained(out)

@@ -11,4 +11,3 @@ temperature: 1
 max_completion_length: 120
 guidance_place: reply
 candidates: 1
-validation_count: 0
