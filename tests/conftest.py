@@ -64,6 +64,13 @@ def trained(once, data):
 
 
 @pytest.fixture(scope="session")
+def known_worlds(once, data):
+    """The eight that the trained models know, and three that belong to validation."""
+    splits = [data("cot") / f"{split}.jsonl" for split in ("train", "validation")]
+    return once("known.jsonl", lambda out: out.write_text("".join(f.read_text() for f in splits)))
+
+
+@pytest.fixture(scope="session")
 def base(once):
     return once("base", base_model)
 

@@ -44,6 +44,20 @@ SUMS = [
 ]
 
 
+def self_training_study(model, problems, folder):
+    """Three rounds are planned. No round can gain enough, so the second stops."""
+    rounds = {"rounds": 3, "patience": 1, "least_gain": 0.3, "problems": str(problems)}
+    study = {
+        "tasks": {"gridworld": {"task_options": SMALL}},
+        "models": {"cot": {"path": str(model)}},
+        "sft": {"max_steps": 2, "learning_rate": 1e-4},
+        "eval": {"sizes": {"test": 5}, "max_new_tokens": 90},
+        "methods": {"own": {"from": "base", "self_training": rounds}},
+    }
+    (folder / "study.yaml").write_text(json.dumps(study))
+    return folder / "study.yaml"
+
+
 def words(command, *positional, **settings):
     """A command line. Anything but text and paths is passed as JSON, which is YAML."""
     arguments = [command, *map(str, positional)]

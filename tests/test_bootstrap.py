@@ -3,8 +3,8 @@ from support import document, gsm8k_source, rows, run
 
 from secot.engines.transformers_engine import TransformersEngine
 from secot.errors import UserError
+from secot.study.cell import schedule_study
 from secot.study.design import Design
-from secot.study.steps import schedule_study
 from secot.tasks import load_task
 from secot.traces.parser import parse_trace
 

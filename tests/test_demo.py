@@ -2,9 +2,9 @@
 
 from support import WORLD, save
 
+from secot.study.cell import schedule_study
 from secot.study.design import read_design
 from secot.study.run import DemoSettings, demo_changes
-from secot.study.steps import schedule_study
 
 METHODS = ["se-cot", "cot", "direct", "se-cot-tree"]
 

@@ -12,7 +12,7 @@ from support import SMALL, assert_same_weights, document, rows, wait_for, words
 
 from secot import cli
 
-COMMANDS = ["data", "bootstrap", "sft", "grpo", "eval", "probe"]
+COMMANDS = ["data", "bootstrap", "sft", "grpo", "eval", "probe", "round"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def main(arguments, largest_file=None):
 
 
 @pytest.fixture
-def command(trained, data):
+def command(trained, data, known_worlds):
     def make(name, out):
         model, training = (
             trained("cot"),
@@ -58,6 +58,7 @@ def command(trained, data):
             ),
             "eval": words("eval", sizes={"test": 40}, method="pass@k", **answering),
             "probe": words("probe", count=9, rollouts=4, rare_effort=2, **answering),
+            "round": words("round", problems=known_worlds, validation_count=3, **answering),
         }[name]
 
     return make
@@ -100,7 +101,7 @@ def test_a_kill_at_a_random_moment_costs_nothing(processes, command, tmp_path, n
 @pytest.mark.parametrize(
     "kills", [pytest.param(1, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.long)]
 )
-@pytest.mark.parametrize("name", ["data", "sft", "grpo", "eval", "probe"])
+@pytest.mark.parametrize("name", ["data", "sft", "grpo", "eval", "probe", "round"])
 def test_a_kill_during_an_overwrite_leaves_a_whole_result(
     processes, command, tmp_path, name, kills
 ):

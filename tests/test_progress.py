@@ -9,9 +9,9 @@ from secot.errors import Interrupted
 from secot.progress import PROGRESS_FILE, duration, progress, read_progress
 from secot.records.folders import exclusive
 from secot.records.runs import begin_run
+from secot.study.cell import schedule_study
 from secot.study.design import read_design
 from secot.study.slurm import job_name
-from secot.study.steps import schedule_study
 from secot.study.watch import Board, print_status
 
 

@@ -33,9 +33,9 @@ from secot.flags import parse_arguments
 from secot.records.evaluation import Summary
 from secot.records.origin import Origin, resolve
 from secot.reporting.results import Result, comparisons
+from secot.study.cell import schedule_study
 from secot.study.design import Design, read_design
 from secot.study.run import StudySettings
-from secot.study.steps import schedule_study
 from secot.tasks import load_task
 from secot.traces.format import TraceFormat
 

@@ -186,7 +186,8 @@ def test_position_gaps_fall_between_steps_and_within_the_context(base, data, tmp
     paths = {"model_name_or_path": str(base), "dataset_name": data("se-cot")}
     settings = SftSettings.of(paths | {"output_dir": tmp_path, "position_gaps": 10**6})
     settings.work.mkdir()
-    sft_start.prepare(settings, Corpus.open(data("se-cot"), None))
+    checkpoint = sft_start.prepare(settings, Corpus.open(data("se-cot"), None))
+    assert "skip up to 1,000,000 positions" in checkpoint.origin.augmentations[0]
     trainer, cuts = sft_trainer.build(settings, settings.config()), []
     for row in range(8):
         [packing] = trainer.passes(trainer.data_collator([{"row": row}])["batch"].rows)

@@ -8,7 +8,18 @@ import torch
 import yaml
 from huggingface_hub import hf_hub_download
 from slurm import cluster
-from support import ROOT, SMALL, document, execute, program, rows, run, wait_for, words
+from support import (
+    ROOT,
+    SMALL,
+    document,
+    execute,
+    program,
+    rows,
+    run,
+    self_training_study,
+    wait_for,
+    words,
+)
 
 from secot.models.codec import Codec
 from secot.models.provenance import read_checkpoint
@@ -69,6 +80,17 @@ def test_the_main_study_survives_a_cancelled_job_and_the_warning_signal(login, t
     assert document(out / "models/se-cot/run.json")["training"]["steps"] == 250
     assert document(out / "report/run.json")["status"] == "complete"
     assert not list(out.rglob("*.progress*"))
+
+
+def test_rounds_of_self_training_run_as_jobs_and_stop(login, trained, known_worlds, tmp_path):
+    study, out = self_training_study(trained("cot"), known_worlds, tmp_path), tmp_path / "out"
+    changes = {"cluster": {"partition": "work"}, "methods": {"own": {"evaluate": False}}}
+    command = program("study", study, set=changes, out=out)
+    assert login(*command, "--slurm").count("job ") == 8
+    wait_for(lambda: not login("squeue", "-h"), pause=0.3)
+    assert len(list(out.glob("steps/*.skipped"))) == 3
+    assert len(document(out / "rounds/own/rounds.json")["history"]) == 2
+    assert document(out / "report/run.json")["status"] == "complete"
 
 
 def test_an_evaluation_shards_over_nodes(login, trained, data, tmp_path):

@@ -13,10 +13,10 @@ from support import ROOT, SMALL, document, gsm8k_source, program, refused, run, 
 from secot.errors import Interrupted, UserError
 from secot.flags import parse_arguments
 from secot.settings import read_config
+from secot.study.cell import schedule_study
 from secot.study.design import Design, Resources, read_design
 from secot.study.run import StudySettings
 from secot.study.slurm import job_script, sbatch_command
-from secot.study.steps import schedule_study
 from secot.training.grpo import GrpoSettings
 from secot.training.sft import SftSettings
 

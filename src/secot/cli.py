@@ -42,6 +42,13 @@ COMMANDS = {
     "probe": Command(
         "I_eff and reach of a model", "reach.probe", "ProbeSettings", "probe", "print_probe"
     ),
+    "round": Command(
+        "one round of self-training",
+        "self_training.round",
+        "RoundSettings",
+        "run_round",
+        "print_round",
+    ),
     "mdp": Command("reach in the toy MDP, exactly", "reporting.mdp", "MdpSettings", "run_mdp"),
     "study": Command("many runs and their report", "study.run", "StudySettings", "run_study"),
     "report": Command(

@@ -28,7 +28,7 @@ from secot.models.provenance import read_checkpoint
 from secot.progress import progress
 from secot.records.data_card import DataCard, Proposals
 from secot.records.folders import remove
-from secot.records.origin import resolve
+from secot.records.origin import Origin, resolve
 from secot.records.runs import Run, open_run
 from secot.scratch import hook
 from secot.stopping import stop_if_requested
@@ -64,19 +64,31 @@ def build_data(settings: DataSettings) -> Row:
             update={"out": run.folder, "task_options": origin.task_options}
         )
         with _bootstrapping(settings, task, run) as bootstrapper:
-            parts = _write_splits(settings, task, sizes, bootstrapper)
-        card = DataCard(
-            origin=origin,
-            seed=settings.seed,
-            tokenizer=settings.tokenizer,
-            bootstrap=Proposals.of(bootstrapper.statistics()) if bootstrapper else None,
-            splits={split: part.tally.summary(part.file) for split, part in parts.items()},
-        )
-        write_card(run.folder, card)
-        for part in parts.values():
-            part.finish()
-        run.temporary += [run.folder / _ANSWERS, *run.folder.glob(".*.part")]
-        return card.dump()
+            parts = write_splits(settings, task, sizes, bootstrapper)
+        proposals = Proposals.of(bootstrapper.statistics()) if bootstrapper else None
+        return finish_data_set(run, settings, origin, parts, proposals).dump()
+
+
+def finish_data_set(
+    run: Run,
+    settings: DataSettings,
+    origin: Origin,
+    parts: dict[str, Part],
+    proposals: Proposals | None = None,
+) -> DataCard:
+    """Write the card, and give each split's file its name."""
+    card = DataCard(
+        origin=origin,
+        seed=settings.seed,
+        tokenizer=settings.tokenizer,
+        bootstrap=proposals,
+        splits={split: part.tally.summary(part.file) for split, part in parts.items()},
+    )
+    write_card(run.folder, card)
+    for part in parts.values():
+        part.finish()
+    run.temporary += [run.folder / _ANSWERS, *run.folder.glob(".*.part")]
+    return card
 
 
 def _whole_card(folder: Path) -> DataCard:
@@ -98,7 +110,7 @@ def _input_hashes(settings: DataSettings, task: Task[Any]) -> dict[str, str]:
     return inputs
 
 
-def _write_splits(
+def write_splits(
     settings: DataSettings,
     task: Task[Any],
     sizes: dict[str, int | None],

@@ -23,7 +23,8 @@ def side_of(split: str) -> str:
     return next((side for side in ("train", "validation") if split.startswith(side)), "test")
 
 
-def _owner(key: int) -> str:
+def owner(key: int) -> str:
+    """The side that a problem belongs to, from its `content_key`."""
     return {0: "test", 1: "validation"}.get(key % 8, "train")
 
 
@@ -41,7 +42,7 @@ def draw_problem(task: Task[Any], split: str, seed: int, index: int) -> tuple[An
     random = Random(stable_hash(seed, split, index))
     for passed in range(_SIZES_TO_TRY):
         for problem in islice(task.draw(split, random), _TRIES_PER_SIZE):
-            if _owner(content_key(task, problem)) == side_of(split):
+            if owner(content_key(task, problem)) == side_of(split):
                 return problem, passed
     raise UserError(f"the task has too few different problems to hold out a {split} split")
 

@@ -109,6 +109,8 @@ def _procedure(
 
 def _method_label(settings: EvalSettings, asked: Questions) -> str:
     words = [asked.checkpoint.method] if asked.checkpoint else []
+    if asked.origin.round:
+        words.append(f"round {asked.origin.round}")
     if asked.shots or not asked.checkpoint:
         words.append(f"{asked.shots}-shot")
     if settings.method != "single":

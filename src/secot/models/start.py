@@ -63,6 +63,10 @@ class Start:
 
     # What a subclass may change about training. A pretrained model needs none of it.
 
+    def augmentations(self) -> list[str]:
+        """How `training_row` departs from what the model meets in a test, a sentence each."""
+        return []
+
     def row_order(self, lengths: Sequence[int]) -> list[int]:
         return list(range(len(lengths)))
 

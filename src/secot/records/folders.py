@@ -48,6 +48,11 @@ def is_held(lock: Path) -> bool:
         return isinstance(error, Timeout)
 
 
+def skip_mark(folder: Path) -> Path:
+    """The file that stands for a study's step that had nothing to do, such as a late round."""
+    return folder.with_name(f"{folder.name}.skipped")
+
+
 def contents(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name not in BOOKKEEPING]
 

@@ -36,6 +36,8 @@ class Origin(Record):
     """Of the problems that a model was trained on, in all stages."""
     from_scratch: bool = False
     """Whether the model's first stage began with random weights."""
+    round: int = 0
+    """The rounds of self-training that a model has had, or will have had with this data set."""
 
     @field_validator("task")
     @classmethod

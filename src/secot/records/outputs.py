@@ -23,8 +23,10 @@ _TRAINING = (
 _ANSWERS = ("summary.json", ".journal.jsonl", ".journal.answers")
 _PAGE = ("report.html", "findings.json")
 _SHELVES = ("figures/*.png", "figures/*.pdf", "tables/*.csv", "tables/*.md", "tables/*.tex")
+_DATA = ("card.json", "README.md", ".*.part")
 _PATTERNS = {
-    "data": ("card.json", "README.md", ".answers.jsonl", ".*.part"),
+    "data": (*_DATA, ".answers.jsonl"),
+    "round": (*_DATA, "train.jsonl", "accepted.jsonl", "rounds.json", "best", "work"),
     "sft": _TRAINING,
     "grpo": _TRAINING,
     "eval": (*_ANSWERS, "samples.jsonl"),

@@ -51,7 +51,7 @@ def move_in(replacement: Path, command: str) -> None:
         RunRecord.read(folder).but(status="replaced").write(folder)
         _delete_outputs(folder, command)
         (replacement / _CLEARED).touch()
-    for path in [path for path in replacement.rglob("*") if path.is_file()]:
+    for path in [path for path in replacement.rglob("*") if path.is_file() or path.is_symlink()]:
         if path.name not in {*BOOKKEEPING, _READY, _CLEARED}:
             _move(path, folder / path.relative_to(replacement))
     record = RunRecord.read(replacement)

@@ -227,3 +227,31 @@ def heat_maps(
         scale = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.6, aspect=25)
         _as_percent(scale.ax.xaxis)
     return figure
+
+
+def frontier(
+    success: Mapping[int, Mapping[int, float]],
+    sizes: Sequence[int],
+    taught: float | None,
+    trained: Mapping[int, float],
+) -> Any:
+    """Success by round and size. The largest `trained` size of each round is drawn as a staircase,
+    and the largest that was `taught` before any round as a dashed line."""
+    rounds = list(success)
+    figure = canvas(1.9 + 0.16 * len(rounds))
+    axes = figure.add_subplot(facecolor=_SHADE)
+    cells = [[success[number].get(size, np.nan) for size in sizes] for number in rounds]
+    mesh = axes.pcolormesh(sizes, rounds, cells, cmap="YlGnBu", vmin=0, vmax=1, shading="nearest")
+    mesh.set(edgecolor="face", linewidth=0.3)
+    if trained:
+        x = [size + 0.5 for size in trained.values() for _ in range(2)]
+        y = [number + side for number in trained for side in (-0.5, 0.5)]
+        axes.plot(x, y, color="#e69f00", lw=2.5, label="self-taught up to here")
+    if taught is not None:
+        axes.axvline(taught + 0.5, color="#e0301e", lw=2, ls="--", label="taught up to here")
+    axes.set(xlabel="size", ylabel="round")
+    axes.locator_params(integer=True, min_n_ticks=1)
+    _as_percent(figure.colorbar(mesh, ax=axes).ax.yaxis)
+    if trained or taught is not None:
+        figure.legend(loc="outside lower center", ncols=2)
+    return figure

@@ -15,6 +15,7 @@ from secot.evaluation.settings import EvalSettings
 from secot.reach.probe import ProbeSettings
 from secot.records.run_record import RunRecord, run_in
 from secot.reporting.results import Result
+from secot.self_training.settings import RoundSettings
 from secot.settings import Settings
 from secot.tasks import BUILT_IN
 from secot.training.grpo_settings import GrpoSettings
@@ -27,6 +28,7 @@ _SETTINGS: dict[str, type[Settings]] = {
     "eval": EvalSettings,
     "score": ScoreSettings,
     "probe": ProbeSettings,
+    "round": RoundSettings,
 }
 _SECRET = re.compile(r"(?i)(\w+_)?(api_key|password|secret)|((hub|hf|auth|access)_)?token")
 _LOGIN = re.compile(r"(?<=://)[^/@]+@|\?.*")
@@ -80,8 +82,8 @@ def commands_behind(result: Result) -> Iterator[str]:
     if training := procedure.training:
         if folder := training.settings.get("dataset_name"):
             data = run_in(Path(folder))
-            if data and data.command == "data":
-                yield command_line("data", data.settings)
+            if data and data.command in ("data", "round"):
+                yield command_line(data.command, data.settings)
             else:
                 yield f"# The command that made {folder!r} is unknown."
         yield command_line(training.command, training.settings)

@@ -37,12 +37,15 @@ def description(method: Method) -> str:
             sentences.append(f"It searches {order}, {start}{width}.")
         if origin.proposed:
             sentences.append("A model proposed the branches that it learned from.")
-    elif origin.traces:
+    elif origin.traces and not origin.round:
         sentences = [f"Writes traces of the user's own: {origin.traces}."]
     elif procedure.checkpoint:
         sentences = ["Trained, but on none of secot's trace formats."]
     else:
         sentences = ["A model that secot did not train." if procedure.model else "Saved answers."]
+    if origin.round:
+        rounds = counted(origin.round, "round")
+        sentences.append(f"It has had {rounds} of self-training on its own accepted answers.")
     if procedure.training and procedure.training.command == "grpo":
         sentences.append("Its last training was GRPO: reinforcement learning on its own answers.")
     if procedure.decoding and procedure.decoding.shots:

@@ -1,7 +1,8 @@
 """`secot report`: one page, with its figures and tables, from saved records alone.
 
 Methods that answered the same problems share a section. It says what was found, whether to believe
-it, what the model did, and how to repeat it. Each probe has a section of its own.
+it, what the model did, and how to repeat it. Each probe and each run of self-training has a
+section of its own.
 """
 
 import re
@@ -16,9 +17,11 @@ from secot.errors import UserError, printable
 from secot.files import Row, file_hash, write_json
 from secot.records.base import read_versioned
 from secot.records.evaluation import Summary
+from secot.records.folders import skip_mark
 from secot.records.migrations import FORMAT_VERSION
 from secot.records.origin import Origin, resolve
 from secot.records.probe import ProbeSummary
+from secot.records.rounds import Rounds
 from secot.records.run_record import RunRecord, read_run, run_in
 from secot.records.runs import RunSettings, open_run
 from secot.reporting import breakdowns, findings, scores, viewer
@@ -30,6 +33,7 @@ from secot.reporting.reach import reach_section
 from secot.reporting.render import write_page
 from secot.reporting.repeat import repeat_part
 from secot.reporting.results import Result, comparisons
+from secot.reporting.rounds import SelfTraining, rounds_section, to_compare
 from secot.reporting.tables import Table
 from secot.reporting.trust import advice, trust_part
 from secot.tasks import BUILT_IN
@@ -40,7 +44,7 @@ class ReportSettings(RunSettings):
     """Write report.html, with figures as PNG and PDF, and tables as CSV, Markdown and LaTeX."""
 
     inputs: list[Path] = Field(min_length=1)
-    """Folders written by eval, score, probe, study or demo, or a folder of such folders."""
+    """Folders written by eval, score, probe, round, study or demo, or a folder of evaluations."""
     out: Path
     """The folder to write."""
     title: str = "secot report"
@@ -67,15 +71,22 @@ class _Probed(NamedTuple):
     summary: ProbeSummary
 
 
-def _results(folder: Path, label: str | None) -> Iterator[Result | _Probed]:
+_Input = Result | _Probed | SelfTraining
+
+
+def _results(folder: Path, label: str | None) -> Iterator[_Input]:
     run = run_in(folder)
+    if not run and skip_mark(folder.resolve()).exists():  # A round that was never needed.
+        return
     if run and run.command == "study":
         for name, path in run.results:
             yield from _results(folder / path, f"{label} {name}" if label else name)
     elif not run and (inside := sorted(_runs_in(folder))):
         for each in inside:
             yield from _results(each, label)
-    elif read_run(folder, "eval", "score", "probe").command == "probe":
+    elif (command := read_run(folder, "eval", "score", "probe", "round").command) == "round":
+        yield SelfTraining(folder, label, Rounds.read(folder))
+    elif command == "probe":
         probed = ProbeSummary.read(folder)
         yield _Probed(folder, label or probed.name, probed)
     else:
@@ -138,7 +149,7 @@ def _varied_options(result: Result, every: list[Result]) -> list[str]:
     ]
 
 
-def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iterator[Section]:
+def _sections(settings: ReportSettings, results: list[_Input]) -> Iterator[Section]:
     used, sets = Counter[str](), Counter[str]()
 
     def unique(words: str) -> str:
@@ -151,12 +162,20 @@ def _sections(settings: ReportSettings, results: list[Result | _Probed]) -> Iter
         return resolve([origin], origin.task).task if may_import else None
 
     evaluations = [result for result in results if isinstance(result, Result)]
-    for methods in comparisons(evaluations):
+    runs = [result for result in results if isinstance(result, SelfTraining)]
+    titles = {}
+    for methods in comparisons(to_compare(evaluations, runs)):
         task = methods[0].summary.origin.task
         topic = ", ".join([task, *_varied_options(methods[0].results[0], evaluations)])
         sets[topic] += 1
         title = topic if sets[topic] == 1 else f"{topic}, problem set {sets[topic]}"
+        titles[methods[0].summary.problems_hash] = title
         yield _comparison_section(unique(task), title, compare(methods, load), settings.failures)
+    for run in runs:
+        own = filter(run.has, evaluations)
+        tests = [(titles.get(r.summary.problems_hash, r.folder.name), r) for r in own]
+        has_other_seeds = len({other.rounds.seed for other in runs}) > 1
+        yield rounds_section(unique("self-training"), run, tests, has_other_seeds)
     for result in results:
         if isinstance(result, _Probed):
             name = unique(f"reach {result.summary.origin.task}")
@@ -169,7 +188,10 @@ def report(settings: ReportSettings) -> Row:
     results = [r for pair in zip(settings.inputs, labels, strict=True) for r in _results(*pair)]
     if not results:
         raise UserError("the inputs hold no evaluation or probe")
-    inputs = {f"input {n}": file_hash(r.folder / "summary.json") for n, r in enumerate(results, 1)}
+    files = (
+        r.folder / (Rounds if isinstance(r, SelfTraining) else Summary).file_name for r in results
+    )
+    inputs = {f"input {number}": file_hash(file) for number, file in enumerate(files, 1)}
     with open_run(settings.out, "report", settings, inputs) as run:
         if not run.finished:
             with style():

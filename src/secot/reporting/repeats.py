@@ -6,6 +6,7 @@ Records of version 1 know less than later ones, so a fact counts only where both
 from secot.files import Row
 from secot.records.checkpoint import Training
 from secot.records.evaluation import Procedure, Summary
+from secot.records.rounds import Rounds
 from secot.training.grpo_settings import GrpoSettings
 from secot.training.sft_settings import SftSettings
 
@@ -17,6 +18,16 @@ def are_repeats(one: Summary, other: Summary) -> bool:
     if "recipe" not in shared:  # Nothing else says that the models had data of the same sizes.
         is_alike &= one.origin.training_range == other.origin.training_range
     return is_alike and _seeds(one.procedure) != _seeds(other.procedure)
+
+
+def are_self_trained_repeats(one: Summary, other: Summary, run: Rounds, other_run: Rounds) -> bool:
+    """Each seed may choose another round, or even its start, so its model's lineage cannot tell."""
+    first, second = _experiment(one), _experiment(other)
+    lineage = {"origin", "model", "first model", "recipe"}
+    if not (one.origin.round and other.origin.round):
+        lineage |= {"last stage", *(key for key in first if key.startswith("option "))}
+    is_alike = all(first[key] == second[key] for key in (first.keys() & second.keys()) - lineage)
+    return is_alike and run.recipe == other_run.recipe and run.seed != other_run.seed
 
 
 def _experiment(summary: Summary) -> Row:

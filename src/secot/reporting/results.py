@@ -14,7 +14,8 @@ from secot.files import stable_hash
 from secot.records.evaluation import SUBSETS, Sample, Subset, Summary, read_samples
 from secot.records.origin import Ranges
 from secot.records.rate import Rate
-from secot.reporting.repeats import are_repeats
+from secot.records.rounds import Rounds
+from secot.reporting.repeats import are_repeats, are_self_trained_repeats
 
 Measure = Callable[[Sample], float]
 
@@ -32,6 +33,8 @@ class Result:
     label: str | None
     """The name that the user gave. Only such a name joins the seeds of a method."""
     summary: Summary
+    self_training: Rounds | None = None
+    """The run that chose this model as its best."""
 
     @cached_property
     def _briefs(self) -> list[_Brief]:
@@ -182,12 +185,19 @@ def _labels(label: str, groups: Sequence[Sequence[Result]]) -> list[str]:
     return [f"{label} ({name if names.count(name) == 1 else n})" for n, name in enumerate(names, 1)]
 
 
+def _are_repeats(one: Result, other: Result) -> bool:
+    if one.self_training and other.self_training:
+        runs = one.self_training, other.self_training
+        return are_self_trained_repeats(one.summary, other.summary, *runs)
+    return are_repeats(one.summary, other.summary)
+
+
 def _repeats_among(results: Sequence[Result]) -> list[list[Result]]:
     """Each result joins the first group of which it is a true repeat."""
     groups: list[list[Result]] = []
     for result in results:
         for group in groups if result.label else ():
-            if all(other.label and are_repeats(result.summary, other.summary) for other in group):
+            if all(other.label and _are_repeats(result, other) for other in group):
                 group.append(result)
                 break
         else:

@@ -32,6 +32,17 @@ def augmentations(task: Task[Any]) -> list[str]:
     return [*decoys, *task.augmentations()]
 
 
+def options_for_own_samples(task: Task[Any]) -> Row:
+    """Changes to the task's options, for rows that a trained model has written.
+
+    Their prompts keep their decoys, from the first row on. Decoy blocks are the solver's work, and
+    mazes stand in for the larger worlds that self-training really draws.
+    """
+    if isinstance(task, Gridworld):
+        return {"decoys_from": 0, "decoy_blocks": 0, "mazes": 0}
+    return {}
+
+
 def missing_token(task: Task[Any], problem: Any, codec: Codec) -> str | None:
     """A word of the problem that a model from scratch should have a token for, and has none."""
     words = essential_words(task, problem)

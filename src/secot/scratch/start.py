@@ -31,6 +31,10 @@ class AidedStart(Start):
     curriculum: float
     position_gaps: int
 
+    def augmentations(self) -> list[str]:
+        gaps = f"three training rows in four skip up to {self.position_gaps:,} positions"
+        return [gaps] if self.position_gaps else []
+
     def row_order(self, lengths: Sequence[int]) -> list[int]:
         early = round(self.curriculum * len(lengths))
         return [*sorted(range(early), key=lengths.__getitem__), *range(early, len(lengths))]

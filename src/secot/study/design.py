@@ -13,7 +13,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, StringConstraints
 
@@ -23,7 +23,7 @@ from secot.settings import Settings, merge, read_config
 from secot.study.smoke import SMOKE
 from secot.training.costs import Sharding
 
-Kind = Literal["data", "sft", "grpo", "eval", "probe", "report"]
+Kind = Literal["data", "sft", "grpo", "eval", "probe", "round", "report"]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .+@=,-]{0,79}$")]
 BASE = "base"
 """The value of `from` that stands for the model before any training of ours."""
@@ -35,6 +35,16 @@ class Sections(Settings):
     grpo: Row | None = None
     eval: Row | None = None
     probe: Row | None = None
+    self_training: Row | None = None
+
+
+class SelfTraining(Settings):
+    """The keys of the section `self_training` that are not settings of `secot round`."""
+
+    rounds: int = Field(default=8, ge=1, le=100)
+    """At most."""
+    sft: Row = Field(default={})
+    """Changes to the SFT settings, for the rounds."""
 
 
 class TaskEntry(Sections):
@@ -130,7 +140,7 @@ class Design(Sections):
     """Set by `--scale smoke`."""
 
     def resources(self, kind: Kind, needs_model: bool) -> Resources:
-        kinds = (*Sections.model_fields, "report")
+        kinds = get_args(Kind)
         shared = {key: value for key, value in self.cluster.items() if key not in kinds}
         if kind not in ("sft", "grpo"):
             gpus = Resources.of(shared, "cluster").gpus

@@ -11,7 +11,7 @@ from joblib import cpu_count
 
 from secot.errors import Interrupted, UserError
 from secot.progress import PROGRESS_FILE
-from secot.records.folders import remove
+from secot.records.folders import remove, skip_mark
 from secot.stopping import STOP_AT_STEP, stop_requested
 from secot.study.steps import Step
 from secot.study.watch import Board
@@ -30,6 +30,7 @@ def run_here(steps: Sequence[Step], jobs: int) -> None:
     try:
         with Board(len(steps)) as board:
             while queue.running or queue.ready():
+                queue.skip_needless(board)
                 queue.start_some()
                 time.sleep(0.1)
                 board.show({step: attempt.began for step, attempt in queue.running.items()})
@@ -59,6 +60,14 @@ class _Queue:
 
     def ready(self) -> list[Step]:
         return [step for step in self.waiting if self.undone.isdisjoint(step.needs)]
+
+    def skip_needless(self, board: Board) -> None:
+        while needless := [step for step in self.ready() if step.is_needless]:
+            for step in needless:
+                skip_mark(step.folder).touch()
+                self.waiting.remove(step)
+                self.undone.remove(step)
+                board.skip(step)
 
     def start_some(self) -> None:
         for step in self.ready():

@@ -26,6 +26,8 @@ from secot.planning import speed
 from secot.planning.shape import Shape
 from secot.planning.speed import Card
 from secot.records.origin import Origin, resolve
+from secot.records.rounds import BEST
+from secot.self_training.problems import Problems
 from secot.study.steps import Step
 from secot.tasks import load_task, read_problems
 from secot.tasks.base import Task
@@ -101,6 +103,8 @@ class Pricer:
 
     def _model(self, name: str, trust_remote_code: bool) -> _Model:
         path = Path(name)
+        if path.name == BEST and (choice := self.by_folder.get(str(path.parent))):
+            return self._model(choice.values["model"], trust_remote_code)
         step = self.by_folder.get(name) or self.by_folder.get(str(path.parent.parent))
         return self._made_by(step) if step else self._published(name, trust_remote_code)
 
@@ -124,7 +128,7 @@ class Pricer:
             )
             codec, _ = settings.start.codec(task, texts)
             return _Model(Shape.of(settings.start.config(codec)), codec)
-        if name not in self.by_folder:
+        if not any(Path(name).is_relative_to(n.folder) for n in step.needs):
             supported_config(name, settings.trust_remote_code)
         return self._model(name, settings.trust_remote_code)
 
@@ -163,6 +167,15 @@ class Pricer:
                 problems,
                 corpus.card.splits["train"].count,
             )
+        if step.kind == "round":  # At most: every problem has an accepted sample.
+            own = step.settings()
+            _, task, trace_format, problems = self._round_sample(own)
+            return (
+                task,
+                trace_format,
+                problems,
+                round(own.count * (1 + own.replay * bool(own.earlier))),
+            )
         data = step.settings()
         task = load_task(data.task, data.task_options)
         sizes = split_sizes(data, task)
@@ -200,6 +213,16 @@ class Pricer:
             [len(task.gold(problem, trace_format.search_direction)) for problem in solved] or [1]
         )
         return _Sample(prompts, [len(ids) + 1 for ids in traces], depth, problems)
+
+    def _round_sample(self, settings: Any) -> tuple[_Model, Task[Any], TraceFormat, list[Any]]:
+        """Where the rounds will sample is not known, so the test split stands for it."""
+        model = self._model(settings.model, settings.trust_remote_code)
+        origin, task = resolve([model.origin], settings.task, settings.task_options)
+        split = "test" if task.pool("train") is None else "train"
+        problems, _ = self._split(
+            task, settings.problems, split, None if settings.problems else _SAMPLE
+        )
+        return model, task, origin.steps_format(task), problems
 
     # Steps.
 
@@ -312,6 +335,19 @@ class Pricer:
                 seconds += _seconds(step, settings, model, count * attempts, prompt, replies)
         price = _engine_price(step, model, seconds, disk)
         return price._replace(cannot_fit=misfits / sum(count for _, count in sets))
+
+    def _round(self, step: Step, settings: Any) -> Price:
+        model, task, trace_format, problems = self._round_sample(settings)
+        sample = self._measured(model.codec, task, trace_format, problems, settings.shots or 0)
+        budget = settings.greedy().budget(trace_format.tree_mode)
+        replies = rollout_sample(sample.replies, budget, model.knows_traces)
+        prompt, count = fmean(sample.prompts), 0 if settings.last else settings.count
+        sizes = Problems(task, settings.problems, [], settings.largest)
+        validation = len(sizes.sizes) * settings.validation_each(bool(sizes.axes))
+        answers = validation + count * settings.samples_each(trace_format.tree_mode)
+        seconds = _seconds(step, settings, model, answers, prompt, replies)
+        disk = count * (2 + settings.replay) * (prompt + fmean(replies)) * _BYTES_PER_TOKEN
+        return _engine_price(step, model, seconds, disk)
 
     def _probe(self, step: Step, settings: Any) -> Price:
         model, _, _, sets = self._answered(settings, ["train"], 2)

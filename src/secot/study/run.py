@@ -19,11 +19,12 @@ from secot.records.runs import begin_run
 from secot.reporting.page import print_findings, read_findings
 from secot.settings import Settings, merge, read_config
 from secot.study import slurm
+from secot.study.cell import schedule_study
 from secot.study.design import read_design
 from secot.study.local import run_here
 from secot.study.preview import preview, print_preview
 from secot.study.pricing import Pricer
-from secot.study.steps import SHELVES, Schedule, Step, schedule_study
+from secot.study.steps import SHELVES, Schedule, Step
 from secot.study.watch import print_status
 
 _DEMO = Path(__file__).parents[1] / "configs/studies/demo.yaml"
@@ -99,7 +100,7 @@ def run_study(settings: StudySettings) -> Path:
     if settings.status:
         _print_status(schedule, settings.slurm)
         return out
-    undone = [step for step in schedule.steps.values() if step.state != "complete"]
+    undone = [step for step in schedule.steps.values() if not step.is_done]
     _check(undone, settings)
     pricer = Pricer(list(schedule.steps.values()))
     if settings.dry_run:
@@ -121,7 +122,9 @@ def run_study(settings: StudySettings) -> Path:
 
 def _is_laid_out(schedule: Schedule, earlier: RunRecord, results: list[tuple[str, str]]) -> bool:
     """Then a finished study writes nothing, and can be printed from a read-only disk."""
-    links = all((schedule.out / n).resolve() == step.folder for n, step in schedule.links.items())
+    links = all(
+        (schedule.out / n).resolve() == schedule.target(n).resolve() for n in schedule.links
+    )
     return links and (earlier.command, earlier.status, earlier.results) == (
         "study",
         "complete",
@@ -185,10 +188,10 @@ def _lay_out(schedule: Schedule, undone: Sequence[Step]) -> None:
     for path in (schedule.out / "report", *shelved):
         if path.is_symlink():
             path.unlink()
-    for name, step in schedule.links.items():
+    for name in schedule.links:
         link = schedule.out / name
         link.parent.mkdir(exist_ok=True)
-        link.symlink_to(os.path.relpath(step.folder, link.parent))
+        link.symlink_to(os.path.relpath(schedule.target(name), link.parent))
 
 
 def _print_status(schedule: Schedule, with_slurm: bool) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from secot.errors import UserError
 from secot.files import atomic, stable_hash
 from secot.progress import PROGRESS_FILE
+from secot.records.folders import skip_mark
 from secot.stopping import STOP_AT_STEP
 from secot.study.steps import Step
 
@@ -17,7 +18,7 @@ _LEAST_WARNING_SECONDS = 300
 _REQUEUE_SECONDS = 45
 _SCRIPT = """\
 #!/bin/bash
-export SECOT_STOP_FILE={stop_file}
+{skip}export SECOT_STOP_FILE={stop_file}
 export {progress_variable}={progress_file}
 rm -f "$SECOT_STOP_FILE" {progress_file}
 # On the warning, the step sees the file, saves and ends. If it cannot do so in time, it is
@@ -68,7 +69,9 @@ def job_script(step: Step, warning: int) -> str:
     if step.tries_resume:
         # Only a run that has resumed gets past step 1, so a save that fails cannot pass unseen.
         command = f"( export {STOP_AT_STEP}=1; {command} || {command} )"
+    condition, mark = (shlex.quote(str(p)) for p in (step.condition, skip_mark(step.folder)))
     return _SCRIPT.format(
+        skip=f"[[ -e {condition} ]] || exec touch {mark}\n" if step.condition else "",
         stop_file=shlex.quote(str(step.file("stop"))),
         progress_variable=PROGRESS_FILE,
         progress_file=shlex.quote(str(step.file("progress"))),
@@ -133,7 +136,7 @@ def submit(warnings: Mapping[Step, int]) -> None:
         if state != "completing" and fresh.isdisjoint(step.needs):
             ids[step] = job
             continue
-        if step.state == "complete":  # It ended while we looked.
+        if step.is_done:  # It ended while we looked.
             continue
         if state == "pending":
             _slurm("scancel", job)

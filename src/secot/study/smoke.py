@@ -34,6 +34,8 @@ def capped(kind: str, values: Row, problems_per_step: int | None) -> Row:
         if values.get("method") == "tot":
             values["tot"] = dict(values.get("tot", {}))
             _cap(values["tot"], max_depth=2)
+    elif kind == "round":
+        _cap(values, count=_PROPOSED_ROWS, validation_count=_PROBLEMS, max_new_tokens=_REPLY_TOKENS)
     elif kind == "probe":
         values.pop("count", None)
         _cap_problems(values, problems_per_step or _PROBLEMS)

@@ -4,13 +4,12 @@ A changed setting therefore gives new folders to just the steps that it affects.
 run once, and earlier results are never touched.
 """
 
-import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, count, product
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +19,36 @@ from secot.evaluation.run import EvalSettings
 from secot.files import Row, file_hash, read_json, stable_hash
 from secot.models.checkpoints import model_hash
 from secot.reach.probe import ProbeSettings
-from secot.records.folders import is_busy, is_held
-from secot.records.origin import Origin
+from secot.records.data_card import DataCard
+from secot.records.folders import is_busy, is_held, skip_mark
+from secot.records.rounds import BEST
 from secot.records.run_record import run_in
 from secot.records.runs import RunSettings
 from secot.reporting.page import ReportSettings
-from secot.settings import find_config, merge, read_config
-from secot.study import smoke
-from secot.study.design import BASE, Design, Kind, Method, Resources, Sections
+from secot.self_training.settings import RoundSettings
+from secot.settings import find_config
+from secot.study.design import Design, Kind, Resources
 from secot.tasks import TASK_CODE, load_task, source_hashes
 from secot.training.grpo import GrpoSettings
 from secot.training.sft import SftSettings
 
-MAX_CELLS = 10_000
 _SETTINGS: dict[Kind, type[RunSettings]] = {
     "data": DataSettings,
     "sft": SftSettings,
     "grpo": GrpoSettings,
     "eval": EvalSettings,
     "probe": ProbeSettings,
+    "round": RoundSettings,
     "report": ReportSettings,
 }
-SHELVES = {"data": "data", "sft": "models", "grpo": "models", "eval": "evals", "probe": "probes"}
+SHELVES = {
+    "data": "data",
+    "sft": "models",
+    "grpo": "models",
+    "eval": "evals",
+    "probe": "probes",
+    "round": "rounds",
+}
 """Where the links with readable names stand."""
 
 
@@ -55,16 +62,38 @@ class Step:
     resources: Resources
     tries_resume: bool = False
     """It is stopped after its first training step, and started again."""
+    part_of: "Step | None" = None
+    """A round of self-training. If that writes no data set, this step is skipped."""
 
     @property
     def trains(self) -> bool:
         return self.kind in ("sft", "grpo")
 
     @property
+    def condition(self) -> Path | None:
+        """A file that must exist, once the steps that it needs are done, or it is skipped."""
+        return self.part_of.folder / DataCard.file_name if self.part_of else None
+
+    @property
+    def is_needless(self) -> bool:
+        return bool(self.condition and not self.condition.exists())
+
+    @property
+    def is_done(self) -> bool:
+        return self.state in ("complete", "skipped")
+
+    @property
     def state(self) -> str:
         record = run_in(self.folder)
         if record and record.status == "complete":
             return "complete"
+        if (
+            self.is_needless
+            and skip_mark(self.folder).exists()
+            and self.part_of
+            and self.part_of.is_done
+        ):
+            return "skipped"
         if is_busy(self.folder) or is_held(self.file("started")):
             return "running"
         if record:
@@ -114,8 +143,19 @@ class Schedule:
         candidates = chain([plain], (f"{plain}_{number}" for number in count(2)))
         return next(c for c in candidates if self._owners.setdefault(c.lower(), words) == words)
 
+    def target(self, link: str) -> Path:
+        """Among the models, the last round of self-training stands for the one that it chose."""
+        step = self.links[link]
+        is_choice = step.kind == "round" and Path(link).parent.name == SHELVES["sft"]
+        return step.folder / BEST if is_choice else step.folder
+
     def add(
-        self, kind: Kind, words: Sequence[str], values: Row, needs: Sequence[Step] = ()
+        self,
+        kind: Kind,
+        words: Sequence[str],
+        values: Row,
+        needs: Sequence[Step] = (),
+        part_of: Step | None = None,
     ) -> Step:
         link = self.link_for(kind, words)
         target = "output_dir" if kind in ("sft", "grpo") else "out"
@@ -133,6 +173,7 @@ class Schedule:
         folder = self._folder(kind, settings, inputs, processes)
         step = Step(kind, link, folder, {**values, target: str(folder)}, needs, resources)
         step.tries_resume = self.design.smoke and step.trains
+        step.part_of = part_of
         self.links[link] = self.steps.setdefault(folder, step)
         return self.links[link]
 
@@ -176,193 +217,11 @@ class Schedule:
                 inputs[key] = file_hash(path)
             else:
                 inputs[key] = _model_hash(str(path)) if path.is_dir() else values[key]
+        if earlier := values.get("earlier"):
+            inputs["earlier"] = [Path(folder).name for folder in earlier]
+        if files := values.get("held_out"):
+            inputs["held_out"] = [file_hash(Path(os.path.expanduser(file))) for file in files]
         return inputs | source_hashes(load_task(values["task"], values.get("task_options")))
 
 
 _model_hash = cache(model_hash)
-
-
-@dataclass(frozen=True)
-class _Cell:
-    """One task, model and seed."""
-
-    schedule: Schedule
-    task: str
-    model: str
-    seed: int
-
-    def label(self, method: str) -> str:
-        return f"{self.model} {method}" if len(self.schedule.design.models) > 1 else method
-
-    def name(self, method: str, *more: str) -> list[str]:
-        design = self.schedule.design
-        task = [self.task] if len(design.tasks) > 1 else []
-        seed = [f"seed{self.seed}"] if len(design.seeds) > 1 else []
-        return [*task, self.label(method), *more, *seed]
-
-    def values(self, kind: str, method: Method, test: Row | None = None) -> Row:
-        values = merge(self._merged(kind, method), test or {})
-        if self.schedule.design.smoke:
-            values = smoke.capped(kind, values, self._grpo_problems(method))
-        # What several methods share need not suit each of them. A method's own settings must.
-        own = {} if self.schedule.design.smoke else getattr(method, kind) or {}
-        shared = values.keys() - own.keys()
-        return values | {"allow_unused": sorted({*shared, *values.get("allow_unused", [])})}
-
-    def _grpo_problems(self, method: Method) -> int | None:
-        """How many problems one batch of the method's rollouts takes."""
-        if method.grpo is None:
-            return None
-        paths = {"model_name_or_path": "", "output_dir": ""}
-        settings = GrpoSettings.of(self._merged("grpo", method) | paths, "grpo")
-        processes = self.schedule.design.resources("grpo", True).processes
-        batches, value = settings.batches(processes), settings.trainer_value
-        micro_batches = value("steps_per_generation") or batches.accumulation
-        rollouts = value("generation_batch_size") or batches.per_device * processes * micro_batches
-        return math.ceil(rollouts / value("num_generations"))
-
-    def _merged(self, kind: str, method: Method) -> Row:
-        design = self.schedule.design
-        task = design.tasks[self.task]
-        values = self._sections(kind, method)
-        recipe = read_config(str(values.pop("config"))) if "config" in values else {}
-        recipe = {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}
-        origin = self._origin(method)
-        shared: Row = {"task": task.task or self.task, "seed": self.seed}
-        if kind != "sft":
-            shared["task_options"] = origin.task_options
-        return merge(recipe, shared, values)
-
-    def _origin(self, method: Method, depth: int = 0) -> Origin:
-        """A method changes the options of the one that it starts from, as a command would."""
-        design = self.schedule.design
-        task, earlier = design.tasks[self.task], design.methods.get(method.start or "")
-        origin = Origin(task=task.task or self.task, task_options=task.task_options)
-        if earlier and depth < len(design.methods):  # `checkpoint` refuses a circle.
-            origin = self._origin(earlier, depth + 1)
-        origin = origin.with_options(method.task_options)
-        if not method.has_sft:
-            return origin
-        # A `data` section has the last word on what the model learns.
-        learned = self._sections("data", method).get("task_options") or {}
-        return origin.with_options({k: v for k, v in learned.items() if k in origin.task_options})
-
-    def _sections(self, kind: str, method: Method) -> Row:
-        design = self.schedule.design
-        layers: list[Sections] = [
-            design,
-            design.tasks[self.task],
-            design.models[self.model],
-            method,
-        ]
-        return merge(*(getattr(layer, kind) or {} for layer in layers))
-
-    def base(self, method: Method) -> str:
-        path = self.schedule.design.models[self.model].path
-        if path := path or self.values("sft", method).get("model_name_or_path"):
-            return str(path)
-        raise UserError(f"the study names no model: give models.{self.model}.path")
-
-    def checkpoint(self, name: str, trail: Sequence[str] = ()) -> tuple[str, list[Step]]:
-        """The model that a method ends with, and the step that makes it, if one does."""
-        schedule, methods = self.schedule, self.schedule.design.methods
-        if name not in methods or name in trail:
-            problem = "leads in a circle" if name in trail else "is not a method"
-            raise UserError(f"methods.{trail[-1]}.from: {name!r} {problem}")
-        method = methods[name]
-        model, needs = self.base(method), list[Step]()
-        if method.start not in (None, BASE):
-            model, needs = self.checkpoint(str(method.start), [*trail, name])
-        if method.has_sft:
-            data = self._data(name, trail)
-            paths = {"model_name_or_path": model, "dataset_name": str(data.folder)}
-            link = self.name(name) if method.grpo is None else self.name(name, "sft")
-            needs = [schedule.add("sft", link, self.values("sft", method) | paths, [*needs, data])]
-            model = str(needs[0].folder)
-        paths = {"model_name_or_path": model}
-        if method.probe is not None:
-            values = self.values("probe", method) | {"model": model}
-            probe = schedule.add("probe", self.name(name), values, needs)
-            if all(step is not probe for _, step in schedule.results):
-                schedule.results.append((self.label(name), probe))
-            if method.grpo is not None:
-                paths, needs = paths | {"plan": str(probe.folder)}, [*needs, probe]
-        if method.grpo is not None:
-            needs = [
-                schedule.add("grpo", self.name(name), self.values("grpo", method) | paths, needs)
-            ]
-            model = str(needs[0].folder)
-        return model, needs
-
-    def _data(self, name: str, trail: Sequence[str]) -> Step:
-        """A `proposer` that names a method stands for that method's checkpoint."""
-        methods = self.schedule.design.methods
-        values, needs = self.values("data", methods[name]), list[Step]()
-        proposer = str(values.get("proposer") or "")
-        if proposer in (*trail, name):
-            raise UserError(f"methods.{name}.data.proposer: {proposer!r} leads in a circle")
-        if proposer in methods:
-            values["proposer"], needs = self.checkpoint(proposer, [*trail, name])
-        return self.schedule.add("data", self.name(name), values, needs)
-
-    def evaluations(self, name: str, method: Method) -> Iterator[tuple[str, Step]]:
-        model, needs = self.checkpoint(name)
-        tests = self.schedule.design.tasks[self.task].tests or {"": {}}
-        at_steps = (
-            [smoke.STEPS] if method.at_steps and self.schedule.design.smoke else method.at_steps
-        )
-        for (test, own), step in product(tests.items(), [0, *at_steps] if method.evaluate else []):
-            values = self.values("eval", method, own)
-            values["model"] = f"{model}/steps/{step}" if step else model
-            if not needs and not EvalSettings.of({**values, "out": ""}, name).is_random:
-                values["seed"] = self.schedule.design.seeds[0]  # Every seed would give the same.
-            snapshot = [f"step{step}"] if step else []
-            if test == next(iter(tests)):  # So that adding tests to a study keeps its links.
-                self.schedule.add("eval", self.name(name, *snapshot), values, needs)
-            link = self.name(name, *filter(None, [test]), *snapshot)
-            yield self.label(name), self.schedule.add("eval", link, values, needs)
-
-
-def schedule_study(design: Design, out: Path) -> Schedule:
-    axes = (design.tasks, design.models, design.seeds, design.methods)
-    if len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3]) > MAX_CELLS:
-        raise UserError(f"a study may have at most {MAX_CELLS:,} cells")
-    if len(set(design.seeds)) < len(design.seeds):
-        raise UserError("seeds: a seed stands twice")
-    schedule = Schedule(design, out.resolve())
-    for task, model, seed, name in product(*axes):
-        method = design.methods[name]
-        if unknown := set(method.tasks or ()) - design.tasks.keys():
-            raise UserError(f"methods.{name}.tasks: the study has no task {min(unknown)!r}")
-        if method.tasks is None or task in method.tasks:
-            schedule.results += _Cell(schedule, task, model, seed).evaluations(name, method)
-    schedule.results = list(dict.fromkeys(schedule.results))
-    if not (schedule.out / "steps").exists():  # A study that has begun must be able to go on.
-        _refuse_settings_that_no_step_uses(schedule)
-    if schedule.results:
-        labels, steps = zip(*schedule.results, strict=True)
-        report = {
-            "title": design.title,
-            "inputs": [str(step.folder) for step in steps],
-            "labels": list(labels),
-            "task": sorted({step.values["task"] for step in steps}),
-        }
-        schedule.add("report", [], report, steps)
-    return schedule
-
-
-def _refuse_settings_that_no_step_uses(schedule: Schedule) -> None:
-    """A shared setting need not suit every method, but it must suit one."""
-    design = schedule.design
-    layers = [] if design.smoke else [design, *design.tasks.values(), *design.models.values()]
-    for kind in Sections.model_fields:
-        sections = [getattr(layer, kind) or {} for layer in layers]
-        excused = {key for section in sections for key in section.get("allow_unused", [])}
-        steps = [step.settings() for step in schedule.steps.values() if step.kind == kind]
-        for key in {key for section in sections for key in section} - excused if steps else ():
-            if all(key in settings.unused() for settings in steps):
-                given = steps[0].model_copy(update={"allow_unused": []})
-                try:
-                    given.refuse_given(key, steps[0].unused()[key])
-                except UserError as error:
-                    raise UserError(f"{kind}.{error}") from None

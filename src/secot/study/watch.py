@@ -13,6 +13,7 @@ from secot import progress
 from secot.errors import printable
 from secot.progress import duration, read_progress
 from secot.records.checkpoint import Checkpoint
+from secot.records.rounds import Rounds
 from secot.study.slurm import job_name
 from secot.study.steps import Step
 
@@ -59,6 +60,10 @@ class Board:
         export = "" if failed else _export(step)
         self._print(f"[{self.ended}/{self.total}] {line}{': ' + export if export else ''}")
 
+    def skip(self, step: Step) -> None:
+        self.ended += 1
+        self._print(f"[{self.ended}/{self.total}] {step.link} is skipped, as self-training stopped")
+
     def _print(self, text: str) -> None:
         self.console.print(Text(printable(text)), soft_wrap=True)
 
@@ -73,14 +78,20 @@ def print_status(steps: Iterable[Step], jobs: Mapping[str, tuple[str, str]]) -> 
             remarks.append(read_progress(step.file("progress")))
         if state == "complete":
             remarks.append(_export(step))
-        elif step.file("log").exists():
+        elif state != "skipped" and step.file("log").exists():
             remarks.append(str(step.file("log")))
         label = f"{state} (job {job[0]})" if job else state
         print(printable("  ".join(filter(None, [f"{label:20} {step.link}", *remarks]))))
 
 
 def _export(step: Step) -> str:
-    """Which candidate a complete training step kept."""
+    """Which candidate a complete training step kept, or what a round found."""
+    if step.kind == "round":
+        rounds = Rounds.read(step.folder)
+        found = f"round {rounds.history[-1].number} has a score of {rounds.history[-1].score:.1%}"
+        return (
+            f"{rounds.stopped}; the best is round {rounds.best.number}" if rounds.stopped else found
+        )
     if not (step.folder / Checkpoint.file_name).is_file():
         return ""
     checkpoint = Checkpoint.read(step.folder)

@@ -123,6 +123,11 @@ class Task(ABC, Generic[P]):
         """Random problems of one random size. The first that belongs to `split` is taken."""
         raise UserError("this task cannot make problems of its own; give --problems")
 
+    def draw_of_size(self, size: int, random: Random) -> Iterator[P]:
+        """For self-training: problems whose largest axis is `size`. Any others are passed over, so
+        this default is right for every task, and only slower than it need be."""
+        return self.draw("test", random)
+
     def capacity(self, split: str) -> float:
         """An upper bound on the number of different problems that `draw` can give."""
         return float("inf")

@@ -18,6 +18,7 @@ from secot.models.codec import Codec, Ids
 from secot.progress import progress
 from secot.records.data_card import DataCard
 from secot.records.origin import Origin, resolve
+from secot.records.rounds import Rounds
 from secot.records.run_record import read_run
 from secot.tasks import (
     code_hash,
@@ -49,7 +50,9 @@ class Corpus:
 
     @classmethod
     def open(cls, folder: Path, task: str | None) -> Self:
-        read_run(folder, "data")
+        read_run(folder, "data", "round")
+        if not (folder / DataCard.file_name).exists() and (folder / Rounds.file_name).exists():
+            raise UserError(f"{folder} wrote no data set, as {Rounds.read(folder).stopped}")
         card = DataCard.read(folder)
         if "train" not in card.splits:
             raise UserError(f"{folder} has no train split")

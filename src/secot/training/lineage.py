@@ -38,9 +38,8 @@ def begin_checkpoint(
     elif settings.validation_count and (settings.candidates > 1 or settings.start_is_candidate):
         print("there is no validation split, so the last step is exported", file=sys.stderr)
 
-    recipe = stable_hash(
-        settings.recipe(), origin.but(training_range=None).dump(), earlier and earlier.recipe
-    )
+    data = origin.but(training_range=None).model_dump(exclude={"round"})
+    recipe = stable_hash(settings.recipe(), data, earlier and earlier.recipe)
     origin = origin.but(training_range=coverage.ranges, from_scratch=not start.has_weights)
     return Checkpoint(
         origin=_after(earlier.origin, origin) if earlier else origin,
@@ -54,7 +53,7 @@ def begin_checkpoint(
 
 
 def _after(earlier: Origin, own: Origin) -> Origin:
-    """A model keeps the sizes and the augmentations that it has met."""
+    """A model keeps the sizes, the augmentations and the rounds that it has met."""
     ranges: Ranges = dict(own.training_range or {})
     for axis, (low, high) in (earlier.training_range or {}).items():
         if axis in ranges:
@@ -63,6 +62,7 @@ def _after(earlier: Origin, own: Origin) -> Origin:
         training_range=ranges,
         augmentations=list(dict.fromkeys([*earlier.augmentations, *own.augmentations])),
         from_scratch=earlier.from_scratch,
+        round=max(earlier.round, own.round),
     )
 
 

@@ -28,13 +28,13 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
         print(f"dropped {counts.too_long.total():,} rows over {limit:,} tokens", file=sys.stderr)
     validation = list(islice(corpus.problems("validation"), settings.validation_count))
     settings.start.save(settings.start_folder, corpus.task, codec, known)
-    origin = corpus.origin
+    augmentations = [*corpus.origin.augmentations, *settings.start.augmentations()]
     if settings.max_blocks:
-        sampled = (
+        augmentations.append(
             f"each problem is trained on at most {settings.max_blocks} of its blocks: the root, "
             "the one that finds the goal, and random others"
         )
-        origin = origin.but(augmentations=[*origin.augmentations, sampled])
+    origin = corpus.origin.but(augmentations=augmentations)
     method = settings.name or origin.traces or corpus.trace_format.label(corpus.task)
     checkpoint = begin_checkpoint(settings, method, origin, counts.coverage, validation)
     problems = chain(corpus.problems("train"), validation)

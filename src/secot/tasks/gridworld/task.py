@@ -124,6 +124,12 @@ class Gridworld(Task[World]):
         width, height = random.choices(sides, k=2)
         return random_worlds(family, width, height, self.options.extent, random)
 
+    def draw_of_size(self, size: int, random: Random) -> Iterator[World]:
+        """The other side is at least half as long, since a thin world is as easy as a small one."""
+        sides = [size, random.randint(max(2, math.ceil(size / 2)), size)]
+        width, height = random.sample(sides, 2)
+        return random_worlds(self.options.family, width, height, self.options.extent, random)
+
     def capacity(self, split: str) -> float:
         return sum(2 ** min(w * h - 2, 99) for w in self._sides(split) for h in self._sides(split))
 

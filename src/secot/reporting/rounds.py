@@ -1,0 +1,185 @@
+"""A run of self-training: the frontier round by round, and who taught which sizes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from secot.records.evaluation import Sample
+from secot.records.origin import Ranges
+from secot.records.rate import percent
+from secot.records.rounds import Round, Rounds
+from secot.reporting.blocks import Block, Chart, Part, Section
+from secot.reporting.charts import Point, curves, frontier
+from secot.reporting.comparison import counted, listed
+from secot.reporting.results import Method, Result, is_correct
+from secot.reporting.tables import Cell, Estimate, Table, estimate
+
+_HALF = 0.5
+_GROUPS = ("taught", "self-taught", "never seen")
+_GROUPS_NOTE = (
+    "Taught sizes were trained on before these rounds, and self-taught ones only in them. A "
+    "problem is never seen if it is larger, on some axis, than all that the model was trained on."
+)
+
+
+@dataclass
+class SelfTraining:
+    folder: Path
+    label: str | None
+    rounds: Rounds
+
+    def has(self, result: Result) -> bool:
+        """Whether it is an evaluation of one of this run's models, under this run's name."""
+        procedure = result.summary.procedure
+        if (result.label, result.summary.origin.task) != (self.label, self.rounds.origin.task):
+            return False
+        # A Hub model has another hash when it is reached through the link to the best model.
+        is_start = not procedure.checkpoint and procedure.seed == self.rounds.seed
+        hashes = [each.model_hash for each in self.rounds.history]
+        return is_start or (bool(procedure.checkpoint) and procedure.model_hash in hashes)
+
+    def is_chosen(self, result: Result) -> bool:
+        return result.summary.origin.round == self.rounds.best.number
+
+
+def to_compare(results: Sequence[Result], runs: Sequence[SelfTraining]) -> list[Result]:
+    """Of self-training, only the model that validation chose stands beside the other methods."""
+    kept: dict[object, Result] = {}
+    for place, result in enumerate(results):
+        run = next((run for run in runs if run.has(result)), None)
+        if run is None:
+            kept[place] = result
+        elif run.is_chosen(result):  # It has answered one test twice: as a round, and as the best.
+            result.self_training = run.rounds
+            kept[run.folder, result.summary.problems_hash, result.summary.procedure.metric] = result
+    return list(kept.values())
+
+
+def rounds_section(
+    name: str, run: SelfTraining, tests: Sequence[tuple[str, Result]], has_other_seeds: bool
+) -> Section:
+    """`tests` are all evaluations of the run's models, each with a name for its problems."""
+    rounds = run.rounds
+    title = ["self-training", run.label, f"seed {rounds.seed}" if has_other_seeds else None]
+    blocks: list[Block] = [_chart(rounds), *_tests(run, tests), _rounds_table(rounds)]
+    lead = (
+        "In each round, the model answered new problems, and was trained on those of its answers "
+        "that the checker accepted. Validation problems decided where it sampled, when it stopped "
+        "and which round is the best. Test problems decided nothing."
+    )
+    caution = "The best round was chosen on the validation scores, so quote the test scores."
+    return Section(
+        name,
+        ", ".join(filter(None, title)),
+        lead,
+        [Part("Round by round", blocks, [_mistakes(rounds)], "First mistakes on validation")],
+        list(_findings(rounds)),
+        [caution],
+    )
+
+
+def _frontier(each: Round) -> int | None:
+    """The largest size up to which every size is solved at least half the time."""
+    reached = None
+    for measured in each.validation:
+        if (measured.success.rate or 0) < _HALF:
+            break
+        reached = measured.size
+    return reached
+
+
+def _largest(ranges: Ranges | None) -> float | None:
+    return max(high for _, high in ranges.values()) if ranges else None
+
+
+def _findings(rounds: Rounds) -> Iterator[str]:
+    first, best = rounds.history[0], rounds.best
+    ran = counted(len(rounds.history) - 1, "round")
+    yield (
+        f"Self-training stopped after {ran}, as {rounds.stopped}."
+        if rounds.stopped
+        else f"Self-training has had {ran} so far."
+    )
+    if best is first:
+        yield f"No round beat the start, whose validation score is {percent(first.score)}%."
+        return
+    yield (
+        f"The best is round {best.number}, with a validation score of {percent(best.score)}% "
+        f"against the start's {percent(first.score)}%."
+    )
+    if rounds.axes and _frontier(first) and _frontier(best):
+        yield (
+            f"It solves at least half the problems of every size up to {_frontier(best)}, and the "
+            f"start up to {_frontier(first)}."
+        )
+
+
+def _chart(rounds: Rounds) -> Chart:
+    history = rounds.history
+    if len(rounds.sizes) == 1:
+        rates = {each.number: each.validation[0].success for each in history}
+        points = [Point(number, r.rate or 0, r.low, r.high) for number, r in rates.items()]
+        return Chart("frontier", "Validation success", curves({"success": points}, "round"))
+    success = {r.number: {m.size: m.success.rate or 0 for m in r.validation} for r in history}
+    trained = {r.number: size for r in history if (size := _largest(r.training_range))}
+    figure = frontier(success, rounds.sizes, _largest(history[0].training_range), trained)
+    axes = f"the larger of {listed(rounds.axes)}" if len(rounds.axes) > 1 else rounds.axes[0]
+    note = (
+        f"A problem's size is {axes}. Right of the solid line, sizes were never seen. Grey ones "
+        "were not measured, since smaller ones were already out of reach."
+    )
+    return Chart("frontier", "The frontier: validation success by round and size", figure, note)
+
+
+def _rounds_table(rounds: Rounds) -> Table:
+    def row(each: Round) -> list[Cell]:
+        sampled = each.sampling
+        sizes = f"{sampled.sizes[0]} to {sampled.sizes[-1]}" if sampled else None
+        by_size: list[Cell] = [_largest(each.training_range), _frontier(each), sizes]
+        counts = [sampled.problems, sampled.samples, sampled.accepted] if sampled else [None] * 3
+        return [each.number, Estimate(each.score), *(by_size if rounds.axes else []), *counts]
+
+    by_size = ["trained to size", "half solved to size", "sizes sampled"] if rounds.axes else []
+    columns = ["round", "validation score", *by_size, "problems", "samples", "problems accepted"]
+    note = (
+        "The score is the mean success over all sizes. A round's samples are those that its model "
+        "wrote, and that the next one learned from."
+    )
+    return Table("rounds", "The rounds", columns, list(map(row, rounds.history)), note)
+
+
+def _mistakes(rounds: Rounds) -> Table:
+    kinds = dict.fromkeys(kind for each in reversed(rounds.history) for kind in each.mistakes)
+    rows: list[list[Cell]] = [[k, *(r.mistakes.get(k, 0) for r in rounds.history)] for k in kinds]
+    columns = ["kind", *(f"round {each.number}" for each in rounds.history)]
+    note = "Of the failures on the sizes that were measured, which differ from round to round."
+    return Table("mistakes", "First mistakes", columns, rows, note)
+
+
+def _group(sample: Sample, taught: Ranges | None, trained: Ranges | None) -> str:
+    def is_within(ranges: Ranges | None) -> bool:
+        limits = (ranges or {}).items()
+        return bool(limits) and all(sample.features[axis] <= high for axis, (_, high) in limits)
+
+    return _GROUPS[0] if is_within(taught) else _GROUPS[1] if is_within(trained) else _GROUPS[2]
+
+
+def _tests(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[Table]:
+    taught = run.rounds.history[0].training_range
+    groups = _GROUPS if run.rounds.axes else ()
+    rows: dict[object, list[Cell]] = {}
+    for problems, result in tests:
+        method, origin = Method("", [result]), result.summary.origin
+        of_sample = [_group(sample, taught, origin.training_range) for sample in method.samples]
+        mix = method.places["mix"]
+        places = [mix, *([p for p in mix if of_sample[p] == group] for group in groups)]
+        if groups:
+            places.append(method.places["hardest"])
+        rates = [estimate(method.rate(is_correct, each)) for each in places]
+        number = f"{origin.round} (best)" if run.is_chosen(result) else str(origin.round)
+        rows[result.summary.problems_hash, origin.round] = [problems, number, *rates]
+    if rows:
+        hardest = tests[0][1].summary.sizes.subset_names["hardest"]
+        columns = ["test", "round", "mix", *groups, *([hardest] if groups else [])]
+        note = _GROUPS_NOTE if groups else ""
+        yield Table("tests", "Success on test problems", columns, list(rows.values()), note)

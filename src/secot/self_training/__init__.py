@@ -1,0 +1,1 @@
+"""A model learns from its own accepted answers, on problems just within its reach."""
