@@ -1,11 +1,11 @@
 """Decoding and scoring for models that take packed rows: each prompt is computed once.
 
-This schedules the batches and remembers their prompts, and `packed_decoding.py` decodes each.
+This schedules the batches, `prefixes.py` remembers prompts, and `packed_decoding.py` decodes.
 Finished rows leave a batch as it goes, and rows for which memory runs short wait for a later one.
 """
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from torch import Tensor
 
 from secot.engines.base import DraftRecord, Query, Request, Scores, families, family_tokens
 from secot.engines.batches import MAX_ROWS, PASS_TOKENS, batches
+from secot.engines.extension import Extension, Piece
 from secot.engines.packed_decoding import LEAST_ROOM, Allowance, Batch, Row
+from secot.engines.prefixes import MOST_AFTER_A_PAST, Prefixes
 from secot.engines.proposals import Proposer
 from secot.engines.tokens import Reply, places_at_once, read_logits
 from secot.engines.watching import watching
@@ -23,26 +25,17 @@ from secot.models.codec import Ids
 from secot.models.packing import Continuation, Family, Packing
 
 _SHORT_PREFILL = 32
+_BUNDLE_TOKENS = 160
+"""Of branches that attend in one call after a remembered prompt."""
 
-
-class _Recording(Packing):
-    """A pass over prompts that keeps their keys and values."""
-
-    def __init__(self, prompts: Sequence[Ids], device: Any) -> None:
-        super().__init__([Family((*prompt, 0), []) for prompt in prompts], device)
-        self.kept: list[Tensor] = []
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
-        self.kept.append(torch.cat([key, value]))
-        return super().attend(layer, query, key, value, scale)
+_Families = list[list[Query]]
 
 
 class PackedInference:
     def __init__(self, model: Any, slots: int) -> None:
         """`slots` is how many tokens' keys and values there is memory for."""
         self.model, self.device, self._slots = model, model.device, slots
-        self._prefixes: OrderedDict[Ids, Tensor] = OrderedDict()
-        self._prefix_tokens = 0
+        self._prefixes = Prefixes(model, slots // 2)
         self.record = DraftRecord()
 
     def generate(self, requests: Sequence[Request]) -> list[list[int]]:
@@ -75,54 +68,63 @@ class PackedInference:
         for reply in replies:
             alike[*_split(reply), reply.request.temperature].append(reply)
         rows = [Row(group, unfed, _proposer(group[0])) for (_, unfed, _), group in alike.items()]
-        states = self._prefix_states([prefix for prefix, _, _ in alike], allowance)
+        before = self._prefixes.computed
+        states = self._prefixes.states([prefix for prefix, _, _ in alike])
+        allowance.needed += self._prefixes.computed - before
         return Batch(self.model, rows, states, self._slots, allowance, self.record)
 
-    def _prefix_states(self, prefixes: Sequence[Ids], allowance: Allowance) -> list[Tensor]:
-        fresh = [prefix for prefix in dict.fromkeys(prefixes) if prefix not in self._prefixes]
-        allowance.needed += sum(map(len, fresh))
-        for group in batches(fresh, len, PASS_TOKENS):
-            # An empty prefix is run as one token, for the sake of its shape.
-            recording = _Recording([prefix or (0,) for prefix in group], self.device)
-            recording.forward(self.model.base_model, recording.ids, recording.positions)
-            states = torch.stack(recording.kept).split([s.length for s in recording.spans], 3)
-            for prefix, state in zip(group, states, strict=True):
-                self._prefixes[prefix] = state[..., : len(prefix), :].clone()
-                self._prefix_tokens += len(prefix)
-        for prefix in prefixes:
-            self._prefixes.move_to_end(prefix)
-        found = [self._prefixes[prefix] for prefix in prefixes]
-        while self._prefix_tokens > self._slots // 2:
-            self._prefix_tokens -= len(self._prefixes.popitem(last=False)[0])
-        return found
-
     def score(self, queries: Sequence[Query]) -> dict[Query, Scores]:
-        scores = {}
-        for group in batches(families(queries), family_tokens, PASS_TOKENS):
-            packing = Packing(
-                [Family(f[0].prompt, [Continuation(q.continuation) for q in f]) for f in group],
-                self.device,
-            )
-            flat = [query for family in group for query in family]
-            lengths = [len(query.continuation) for query in flat]
-            temperatures = torch.tensor(np.repeat([q.temperature for q in flat], lengths)).float()
-            results = (part.split(lengths) for part in self._logprobs(packing, temperatures))
-            for query, logprobs, best in zip(flat, *results, strict=True):
-                scores[query] = Scores(logprobs.tolist(), best.tolist())
+        """A prompt that shares nothing is packed with its queries, and is not remembered."""
+        every = families(queries)
+        kept = self._prefixes.worth_keeping(f[0].prompt[:-1] for f in every if _is_short(f))
+        by_way: dict[Callable[[_Families], Tensor], _Families] = defaultdict(list)
+        for family in every:
+            remembered = _is_short(family) and family[0].prompt[:-1] in kept
+            by_way[self._after_remembered if remembered else self._packed].append(family)
+        scores: dict[Query, Scores] = {}
+        for hidden_states, alike in by_way.items():
+            for group in batches(alike, family_tokens, PASS_TOKENS):
+                scores |= self._read([q for family in group for q in family], hidden_states(group))
         return scores
 
-    def _logprobs(self, packing: Packing, temperatures: Tensor) -> tuple[Tensor, Tensor]:
-        """The head runs on a few places at a time, since all their logits would not fit."""
-        hidden = packing.forward(self.model.base_model, packing.ids, packing.positions)[0][0]
-        head, config = self.model.get_output_embeddings(), self.model.config
-        divisors = (temperatures / logit_scale(config)).to(self.device)[:, None]
-        step = places_at_once(config.vocab_size)
-        return read_logits(
-            (head(hidden[places]).float().div_(divisor), packing.targets[0, places])
-            for places, divisor in zip(
-                packing.places.split(step), divisors.split(step), strict=True
-            )
+    def _packed(self, group: _Families) -> Tensor:
+        """The hidden state before each token of each continuation."""
+        packing = Packing(
+            [Family(f[0].prompt, [Continuation(q.continuation) for q in f]) for f in group],
+            self.device,
         )
+        hidden = packing.forward(self.model.base_model, packing.ids, packing.positions)[0][0]
+        return hidden[packing.places]
+
+    def _after_remembered(self, group: _Families) -> Tensor:
+        """The same, with only the last token of each prompt computed again."""
+        pieces = []
+        states = self._prefixes.states([family[0].prompt[:-1] for family in group])
+        for family, state in zip(group, states, strict=True):
+            branches = (query.prompt[-1:] + query.continuation[:-1] for query in family)
+            pieces += [Piece(state, bundle) for bundle in batches(branches, len, _BUNDLE_TOKENS)]
+        return Extension(pieces).run(self.model)
+
+    def _read(self, queries: Sequence[Query], hidden: Tensor) -> dict[Query, Scores]:
+        """The head runs on a few places at a time, since all their logits would not fit."""
+        head, config = self.model.get_output_embeddings(), self.model.config
+        lengths = [len(query.continuation) for query in queries]
+        temperatures = torch.tensor(np.repeat([q.temperature for q in queries], lengths)).float()
+        divisors = (temperatures / logit_scale(config)).to(self.device)[:, None]
+        targets = torch.tensor([t for q in queries for t in q.continuation], device=self.device)
+        step = places_at_once(config.vocab_size)
+        chunks = zip(*(each.split(step) for each in (hidden, divisors, targets)), strict=True)
+        logprobs, best = read_logits((head(h).float().div_(d), t) for h, d, t in chunks)
+        return {
+            query: Scores(own.tolist(), own_best.tolist())
+            for query, own, own_best in zip(
+                queries, logprobs.split(lengths), best.split(lengths), strict=True
+            )
+        }
+
+
+def _is_short(family: Sequence[Query]) -> bool:
+    return all(len(query.continuation) <= MOST_AFTER_A_PAST for query in family)
 
 
 def _proposer(reply: Reply) -> Proposer | None:
