@@ -13,15 +13,16 @@ from secot.errors import UserError
 from secot.files import Row, read_json, write_json
 from secot.settings import Settings
 
-SETTINGS = "settings.json"
+SETTINGS, RESULT = "settings.json", "result.json"
 BENCHMARKS = {
-    "eval": "inference:evaluation",
-    "sft": "sft:sft",
-    "grpo": "training:grpo",
-    "search": "inference:search",
-    "probe": "inference:probe",
-    "data": "training:data",
+    "eval": ["evaluation:one_sequence", "evaluation:tree_mode", "evaluation:always_wrong"],
+    "sft": ["sft:sft"],
+    "grpo": ["grpo:grpo"],
+    "search": ["search:search"],
+    "probe": ["probe:probe"],
+    "data": ["data:data"],
 }
+"""The parts of each. A part has one model, and a process of its own."""
 
 
 class BenchSettings(Settings):
@@ -30,11 +31,16 @@ class BenchSettings(Settings):
     names: list[Literal["eval", "sft", "grpo", "search", "probe", "data"]] = Field(default=[])
     """The benchmarks to run (default: all)."""
     model: str | None = None
-    """In place of a tiny model: any for sft, and a Gridworld SE-CoT checkpoint for eval."""
+    """A Gridworld checkpoint, or a pretrained model to fine-tune for a few minutes (default:
+    SmolLM2-135M on a CPU, and Qwen2.5-0.5B on a GPU)."""
+    cache: Path | None = None
+    """Where those fine-tuned models are kept (default: ~/.cache/secot/bench)."""
     random_weights: bool = False
     """For sft, take only the shape and the tokenizer of --model."""
     problems: Path | None = None
-    """For eval, 80 or more worlds in place of our small ones."""
+    """Worlds in place of the model's test split, for all but sft and data."""
+    count: int | None = Field(default=None, ge=1)
+    """Problems in each row, or for grpo in each step, in place of the usual sizes."""
     tokenizer: str | None = None
     """For data, the peer's tokenizer, such as Qwen/Qwen2.5-0.5B."""
     repeats: int = Field(default=3, ge=1)
@@ -54,18 +60,26 @@ def bench(settings: BenchSettings) -> list[Row]:
         raise UserError("random_weights is for `secot bench sft --model MODEL`")
     with TemporaryDirectory(prefix="secot-bench-") as folder:
         write_json(Path(folder, SETTINGS), settings.model_dump(mode="json", by_alias=True))
-        rows = [row for name in settings.names or BENCHMARKS for row in _run(name, Path(folder))]
+        rows = []
+        for name in settings.names or BENCHMARKS:
+            found = [row for part in BENCHMARKS[name] for row in _run(name, part, Path(folder))]
+            if not found:
+                print(f"{name} cannot use the format of {settings.model}", file=sys.stderr)
+            rows += found
+    if not rows:
+        raise UserError("no benchmark ran; give another model, or other names")
     print(json.dumps(rows, indent=2) if settings.as_json else "\n".join(map(line, rows)))
     return rows
 
 
-def _run(name: str, folder: Path) -> list[Row]:
+def _run(name: str, part: str, folder: Path) -> list[Row]:
     """Whatever the worker and its libraries print goes to stderr."""
-    command = [sys.executable, "-m", "secot.bench.worker", str(folder), name]
+    command = [sys.executable, "-m", "secot.bench.worker", str(folder), name, part]
+    (folder / RESULT).unlink(missing_ok=True)
     status = subprocess.run(command, stdout=2, check=False).returncode
-    if not (folder / f"{name}.json").exists():
+    if not (folder / RESULT).exists():
         raise UserError(f"the benchmark {name} ended with status {status}; see above")
-    result = read_json(folder / f"{name}.json")
+    result = read_json(folder / RESULT)
     if "error" in result:
         raise UserError(result["error"])
     return result["rows"]
@@ -82,6 +96,7 @@ def line(row: Row) -> str:
         "{name} ({case}, {size:,}): {ratio:.2f}x ({ratio_low:.2f} to {ratio_high:.2f}) against "
         "{peer}"
     )
-    return "; ".join(
-        filter(None, [head.format(**row), target, agreement, memory, str(row.get("profile", ""))])
-    )
+    seconds = "{our_seconds:.3g} against {peer_seconds:.3g} s of {clock} time".format(**row)
+    success = None if row["success"] is None else f"success {row['success']:.0%}"
+    parts = [head.format(**row), target, seconds, success, agreement, memory]
+    return "; ".join(filter(None, [*parts, str(row.get("profile", ""))]))

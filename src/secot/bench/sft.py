@@ -6,29 +6,37 @@ The learning rate is 0, so both must come to the same summed loss however they b
 
 import gc
 import math
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import TrainerCallback
+from transformers import AutoModelForCausalLM, TrainerCallback, set_seed
 
-from secot.bench import sft_peer
-from secot.bench.inputs import Inputs
-from secot.bench.sft_peer import ON_GPU, Way
-from secot.bench.timing import Case, Timed
+from secot.bench.clock import now
+from secot.bench.fine_tuning import trains_in_bfloat16
+from secot.bench.inputs import Inputs, model_facts
+from secot.bench.peers import sft as peer
+from secot.bench.peers.sft import ON_GPU, Way
+from secot.bench.timing import Case, Outcome
 from secot.files import Row
+from secot.models.attention import supported_config
 from secot.models.codec import Codec
 from secot.models.packing import Packing
 from secot.planning.speed import pass_flops
 from secot.training import sft_start, sft_trainer
 from secot.training.corpus import Corpus, TokenStore
+from secot.training.job import keep_freed_memory
 from secot.training.sft import SftSettings
 
-_EXAMPLES_PER_STEP = 16 if ON_GPU else 2
+_EXAMPLES_PER_STEP = 16 if ON_GPU else 4
+_WORLDS = {} if ON_GPU else {"train_size": 5}
+_CPU_PASS_TOKENS = 2048
+"""A CPU does not say when memory runs out, and gains nothing from a larger pass."""
 _OPTIONS: Row = {"num_train_epochs": 2, "learning_rate": 0, "logging_steps": 10}
 _OPTIONS |= {"save_strategy": "no", "disable_tqdm": True, "report_to": "none"}
+_OPTIONS |= {"bf16": trains_in_bfloat16()}
 
 
 class _SecondEpoch(TrainerCallback):
@@ -47,35 +55,28 @@ class _SecondEpoch(TrainerCallback):
 
     def on_epoch_begin(self, *_: Any, **__: Any) -> None:
         self.loss = 0
-        self.start = self._now()
+        self.start = now()
 
     def on_epoch_end(self, *_: Any, **__: Any) -> None:
-        self.seconds = self._now() - self.start
+        self.seconds = now() - self.start
 
-    @staticmethod
-    def _now() -> float:
-        if ON_GPU:
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    def run(self) -> Timed:
+    def run(self) -> Outcome:
+        keep_freed_memory()
         self.trainer.train()
-        return Timed(self.seconds, float(self.loss))
+        return Outcome(float(self.loss), seconds=self.seconds)
 
 
 class _Sides:
     """Both trainers, for one trace format."""
 
-    def __init__(self, inputs: Inputs, trace: str, steps: int) -> None:
+    def __init__(self, inputs: Inputs, model: str, trace: str, steps: int) -> None:
         self.steps, self.out = steps, inputs.fresh()
-        folder = inputs.data(trace=trace, count=steps * _EXAMPLES_PER_STEP)
-        own = {"model_name_or_path": inputs.base, "dataset_name": folder, "output_dir": self.out}
+        folder = inputs.data(trace=trace, count=steps * _EXAMPLES_PER_STEP, task_options=_WORLDS)
+        own: Row = {"model_name_or_path": model, "dataset_name": folder, "output_dir": self.out}
+        own |= {"examples_per_step": _EXAMPLES_PER_STEP}
         # A planned run of real length would compile unasked.
-        own |= {
-            "examples_per_step": _EXAMPLES_PER_STEP,
-            "plan_passes": True,
-            "compile_blocks": True,
-        }
+        planned = {"plan_passes": True, "compile_blocks": True}
+        own |= planned if ON_GPU else {"per_device_train_batch_size": _EXAMPLES_PER_STEP}
         self.settings = SftSettings.of(_OPTIONS | own | {"validation_count": 0})
         self.settings.work.mkdir(parents=True)
         sft_start.prepare(self.settings, Corpus.open(folder, None))
@@ -83,15 +84,15 @@ class _Sides:
         self.accumulation: dict[Way, int] = {}
         self.facts: Row = {}
 
-    def ours(self) -> Callable[[], Timed]:
+    def ours(self) -> Callable[[], Outcome]:
         trainer = sft_trainer.build(self.settings, self.settings.config())
         self.facts["our_flops"] = _flops_of_an_epoch(trainer)
         return _SecondEpoch(trainer).run
 
-    def peer(self, way: Way) -> Callable[[], Timed]:
+    def peer(self, way: Way) -> Callable[[], Outcome]:
         return partial(self._peer_that_fits, way)
 
-    def _peer_that_fits(self, way: Way) -> Timed:
+    def _peer_that_fits(self, way: Way) -> Outcome:
         while True:
             accumulation = self.accumulation.setdefault(way, 1)
             try:
@@ -114,7 +115,10 @@ class _Sides:
             for prompt, branches in map(store.__getitem__, range(len(store)))
             for ids, given in branches
         ]
-        return sft_peer.sft_trainer(
+        if not ON_GPU:
+            tokens = sum(len(row["input_ids"]) for row in rows)
+            accumulation = math.ceil(tokens / self.steps / _CPU_PASS_TOKENS)
+        return peer.sft_trainer(
             *(str(self.settings.start_folder), self.tokenizer, rows, way),
             micro_batches=self.steps * accumulation,
             gradient_accumulation_steps=accumulation,
@@ -135,14 +139,27 @@ def _flops_of_an_epoch(trainer: Any) -> int | None:
     return total
 
 
+def _with_random_weights(model: str, out: Path) -> str:
+    set_seed(0)
+    with torch.device("cuda" if ON_GPU else "cpu"):
+        AutoModelForCausalLM.from_config(supported_config(model)).save_pretrained(out)
+    Codec.load(model).tokenizer.save_pretrained(out)
+    return str(out)
+
+
+def _same_loss(ours: Outcome, theirs: Outcome) -> bool:
+    return math.isclose(ours.found, theirs.found, rel_tol=1e-3)
+
+
 def sft(inputs: Inputs) -> Iterator[Case]:
-    agree = partial(math.isclose, rel_tol=1e-3)
+    model, facts = inputs.base, model_facts(inputs.base)
+    if inputs.settings.random_weights:
+        model, facts["pretrained"] = _with_random_weights(model, inputs.fresh()), False
     for trace in ("direct", "cot", "se-cot", "se-cot-tree"):
         is_tree = trace == "se-cot-tree"
-        for steps in [3 if is_tree else 12] if ON_GPU else [1, 10]:
-            sides = _Sides(inputs, trace, steps)
-            peers = {str(way): partial(sides.peer, way) for way in sft_peer.WAYS}
-            facts = sides.facts
-            facts["pretrained"] = inputs.is_pretrained(inputs.base)
-            size = steps * _EXAMPLES_PER_STEP
-            yield Case(trace, size, 4 if is_tree else 2, sides.ours, peers, agree, facts)
+        examples = inputs.size(4, 48) if is_tree else inputs.size(8, 192)
+        sides = _Sides(inputs, model, trace, math.ceil(examples / _EXAMPLES_PER_STEP))
+        sides.facts |= facts
+        peers = {str(way): partial(sides.peer, way) for way in peer.WAYS}
+        size = sides.steps * _EXAMPLES_PER_STEP
+        yield Case(trace, size, 4 if is_tree else 2, sides.ours, peers, _same_loss, sides.facts)

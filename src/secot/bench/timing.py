@@ -1,23 +1,60 @@
 """Timing two sides in turns."""
 
 import gc
-import operator
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from multiprocessing import get_context
 from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
 import torch
 
+from secot.bench.clock import clock_name, now
 from secot.files import Row
 
-Side = Callable[[], Callable[[], Any]]
+_ENOUGH_SECONDS = 8
+
+
+class Outcome(NamedTuple):
+    found: Any
+    """What the two sides should have in common."""
+    success: float | None = None
+    """The share of the model's answers that are right."""
+    seconds: float | None = None
+    """Given by work that warms up, and then times itself."""
+
+
+Side = Callable[[], Callable[[], Outcome]]
 """It sets the work up, untimed, and returns the call to time."""
 
-_ENOUGH_SECONDS = 8
+
+@dataclass
+class Apart:
+    """A side that takes each turn in a new process."""
+
+    side: Side
+
+    def __call__(self) -> Callable[[], Outcome]:
+        return self.side()
+
+
+def found_the_same(ours: Outcome, theirs: Outcome) -> bool:
+    return ours.found == theirs.found
+
+
+def within_error(draws: int, one: float, other: float) -> bool:
+    """Two rates of so many draws each, within three standard errors."""
+    pooled = (draws * (one + other) + 1) / (2 * draws + 2)
+    return abs(one - other) < 3 * math.sqrt(2 * pooled * (1 - pooled) / draws)
+
+
+def rates_agree(draws: int, ours: Outcome, theirs: Outcome) -> bool:
+    return within_error(draws, ours.success or 0, theirs.success or 0)
 
 
 @dataclass
@@ -28,48 +65,40 @@ class Case:
     ours: Side
     peers: Mapping[str, Side]
     """The fastest is the one that counts."""
-    agree: Callable[[Any, Any], bool] | None = operator.eq
+    agree: Callable[[Outcome, Outcome], bool] | None = found_the_same
     facts: Row = field(default_factory=dict)
     """More for the row. It is read once the sides have run."""
-
-
-class Timed(NamedTuple):
-    """The result of work that warms up, and then times itself."""
-
-    seconds: float
-    result: Any
 
 
 class _Turn(NamedTuple):
     seconds: float
     mebibytes: float
-    result: Any
-    warm: bool
+    outcome: Outcome
 
 
 def _turn(side: Side) -> _Turn:
-    if torch.cuda.is_available():
-        gc.collect()  # The last turn's model may still hold the GPU.
+    if isinstance(side, Apart):
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            return child.submit(_turn, side.side).result()
+    gc.collect()  # The last turn's model may still hold its memory.
     work = side()
     gc.collect()
     process, done, on_gpu = psutil.Process(), threading.Event(), torch.cuda.is_available()
     resident = [process.memory_info().rss]
 
     def watch() -> None:
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             resident.append(process.memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
+    start = now()
+    outcome = work()
+    seconds = now() - start
     done.set()
     peak = torch.cuda.max_memory_allocated() if on_gpu else max(resident)
-    if isinstance(result, Timed):
-        return _Turn(result.seconds, peak / 2**20, result.result, warm=True)
-    return _Turn(seconds, peak / 2**20, result, warm=False)
+    return _Turn(outcome.seconds or seconds, peak / 2**20, outcome)
 
 
 def measure(case: Case, repeats: int) -> Row:
@@ -77,7 +106,8 @@ def measure(case: Case, repeats: int) -> Row:
     first = _turn(case.ours)
     trials = {name: _turn(side) for name, side in case.peers.items()}
     peer = min(trials, key=lambda name: trials[name].seconds)
-    counts = first.warm or first.seconds + trials[peer].seconds > _ENOUGH_SECONDS
+    is_warm = first.outcome.seconds is not None
+    counts = is_warm or first.seconds + trials[peer].seconds > _ENOUGH_SECONDS
     pairs = [(first, trials[peer])] if counts else []
     while len(pairs) < repeats and (
         len(pairs) < 2 or sum(a[0] + b[0] for a, b in pairs) < _ENOUGH_SECONDS
@@ -95,11 +125,10 @@ def measure(case: Case, repeats: int) -> Row:
         row[f"{label}_seconds"] = median(turn.seconds for turn in turns)
         row[f"{label}_peak_mib"] = round(max(turn.mebibytes for turn in turns))
     row["first_turn_seconds"] = {name: trial.seconds for name, trial in trials.items()}
-    return (
-        row
-        | case.facts
-        | {"agree": case.agree and bool(case.agree(first.result, trials[peer].result))}
-    )
+    outcomes = first.outcome, trials[peer].outcome
+    row |= {"clock": clock_name(), "success": outcomes[0].success}
+    row |= {"peer_success": outcomes[1].success, "agree": case.agree and case.agree(*outcomes)}
+    return row | case.facts
 
 
 def profile(case: Case) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""One benchmark, in a process of its own: `python -m secot.bench.worker FOLDER NAME`.
+"""Part of a benchmark, in a process of its own: `python -m secot.bench.worker FOLDER NAME PART`.
 
 vLLM, compiled code and the allocator all leave state behind, which would crash or slow the next.
 The folder holds the settings, and the inputs that benchmarks share.
@@ -9,38 +9,36 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from secot.bench.run import BENCHMARKS, SETTINGS, BenchSettings, line
+from secot.bench.run import RESULT, SETTINGS, BenchSettings, line
 from secot.errors import UserError
 from secot.files import Row, read_json, write_json
 
 
-def rows_of(name: str, settings: BenchSettings, folder: Path) -> Iterator[Row]:
+def rows_of(name: str, part: str, settings: BenchSettings, folder: Path) -> Iterator[Row]:
     from secot.bench.inputs import Inputs
     from secot.bench.timing import measure, profile
 
-    inputs = Inputs(
-        folder, settings.model, settings.problems, settings.tokenizer, settings.random_weights
-    )
     seen = set()
-    for case in pkgutil.resolve_name(f"secot.bench.{BENCHMARKS[name]}")(inputs):
+    for case in pkgutil.resolve_name(f"secot.bench.{part}")(Inputs(folder, settings)):
         if settings.only_small and case.case in seen:
             continue
         seen.add(case.case)
-        row = {"name": name, "pretrained": False, **measure(case, settings.repeats)}
+        row: Row = {"name": name, "model": None, "pretrained": False}
+        row |= measure(case, settings.repeats)
         if settings.profile and row["ratio"] < (case.target or 0):
             row["profile"] = profile(case)
         print(line(row), flush=True)
         yield row
 
 
-def main(folder: Path, name: str) -> None:
+def main(folder: Path, name: str, part: str) -> None:
     settings = BenchSettings.of(read_json(folder / SETTINGS))
     try:
-        result: Row = {"rows": list(rows_of(name, settings, folder))}
+        result: Row = {"rows": list(rows_of(name, part, settings, folder))}
     except UserError as error:
         result = {"error": str(error)}
-    write_json(folder / f"{name}.json", result)
+    write_json(folder / RESULT, result)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -141,7 +141,7 @@ def _train(settings: TrainingSettings, config: Any, build: Callable[[Any, Any], 
     ranks.wait()  # A slow disk may hold a rank back for longer than a collective would wait.
     on_gpu = config.device.type == "cuda"
     if not on_gpu and trainer.model.num_parameters() > _LARGE_MODEL:
-        _keep_freed_memory()
+        keep_freed_memory()
     if ranks.rank() == 0 and (notice := settings.batch_notice(ranks.world_size())):
         print(notice, file=sys.stderr)
     checkpoint = last_whole_checkpoint(Path(config.output_dir))
@@ -178,7 +178,7 @@ def _elements_here(parameter: Any) -> int:
     return (parameter.to_local() if hasattr(parameter, "to_local") else parameter).numel()
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, which then takes 40% of a CPU's step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4

@@ -1,10 +1,11 @@
-"""SFT as an expert would write it with TRL. It uses none of secot.
+"""SFT as an expert would write it with TRL.
 
-Nothing is recomputed, and a step is one micro-batch unless that does not fit. Weights are float32
-and the arithmetic is bfloat16 on a GPU, as in secot.
+Nothing is recomputed, and a step is one micro-batch unless that does not fit. Weights are float32,
+as in secot.
 """
 
 import math
+import shutil
 from typing import Any, NamedTuple
 
 import torch
@@ -25,8 +26,10 @@ class Way(NamedTuple):
 
 SORTED, PACKED, PADDING_FREE = "sorted by length", "packed", "padding-free"
 WAYS = [Way(SORTED)]
+if ON_GPU or shutil.which("g++"):
+    WAYS += [Way(SORTED, compiled=True)]
 if ON_GPU:  # A CPU has no kernel for packed rows, so one long row costs its length squared.
-    WAYS += [Way(batching, compiled=True) for batching in (SORTED, PACKED, PADDING_FREE)]
+    WAYS += [Way(batching, compiled=True) for batching in (PACKED, PADDING_FREE)]
 
 
 def sft_trainer(
@@ -54,7 +57,6 @@ def sft_trainer(
         completion_only_loss=True,
         gradient_checkpointing=False,
         use_cpu=not ON_GPU,
-        bf16=ON_GPU,
         **options,
     )
     torch.backends.cuda.enable_cudnn_sdp(True)
