@@ -17,7 +17,7 @@ from secot.evaluation.statistics import rate
 from secot.records.evaluation import Summary
 from secot.records.rounds import Round, Rounds, SizeRate
 from secot.reporting.results import Result, comparisons
-from secot.reporting.rounds import SelfTraining, rounds_section, to_compare
+from secot.reporting.rounds import SelfTraining, rounds_section, run_of, to_compare
 from secot.self_training import frontier
 from secot.self_training.problems import Problems
 from secot.self_training.settings import RoundSettings
@@ -25,8 +25,11 @@ from secot.study.cell import schedule_study
 from secot.study.design import Design
 from secot.tasks import content_key, grade, load_task
 
-DEFAULTS = RoundSettings.of({"model": "m", "out": "o"})
 TRAINING = {"max_steps": 2, "learning_rate": 1e-4, "candidates": 1}
+
+
+def settings(**values):
+    return RoundSettings.of({"model": "m", "out": "o"} | values)
 
 
 def measured(*percents, first=2):
@@ -34,7 +37,7 @@ def measured(*percents, first=2):
 
 
 def history(*scores):
-    facts = {"model_hash": "", "training_range": None, "validation": [], "mistakes": {}}
+    facts = {"model_hashes": [], "training_range": None, "validation": [], "mistakes": {}}
     return [Round(number=n, score=score, **facts) for n, score in enumerate(scores)]
 
 
@@ -52,7 +55,7 @@ def keys(task, items):
 )
 def test_problems_have_their_size_and_are_never_test_problems(name, options, size, sizes):
     task = load_task(name, options)
-    problems = Problems(task, None, [], None)
+    problems = Problems(task, settings())
     train, validation = (problems.of_size(size, side, 40, 1) for side in ("train", "validation"))
     tests = {content_key(task, p) for p, _ in split_problems(task, "test", 0, range(150))}
     assert problems.sizes == sizes
@@ -64,15 +67,29 @@ def test_problems_have_their_size_and_are_never_test_problems(name, options, siz
 
 def test_a_file_of_test_problems_is_held_out_too(tmp_path):
     task = load_task("gridworld", SMALL)
-    every = Problems(task, None, [], 2).of_size(2, "train", 100, 0)
+    every = Problems(task, settings(largest=2)).of_size(2, "train", 100, 0)
     file = save(tmp_path / "test.jsonl", [task.dump(every[0].problem)])
-    rest = Problems(task, None, [file], 2).of_size(2, "train", 100, 0)
+    rest = Problems(task, settings(held_out=[file])).of_size(2, "train", 100, 0)
     assert keys(task, rest) == keys(task, every[1:])
+
+
+def test_a_file_to_train_on_gives_no_test_problem_and_no_known_one_to_validation(tmp_path):
+    task = load_task("gridworld", SMALL)
+    splits = {
+        split: [problem for problem, _ in split_problems(task, split, 0, range(30))]
+        for split in ("train", "validation", "test")
+    }
+    file = save(tmp_path / "all.jsonl", [task.dump(p) for each in splits.values() for p in each])
+    due = {split: {content_key(task, p) for p in each} for split, each in splits.items()}
+    problems = Problems(task, settings(problems=file), trained_on=[known := min(due["validation"])])
+    assert keys(task, problems.of_size(0, "train", 99, 0)) == due["train"]
+    assert keys(task, problems.of_size(0, "validation", 99, 0)) == due["validation"] - {known}
+    assert problems.left_out == 30
 
 
 def test_a_fixed_list_of_problems_gives_plain_expert_iteration(tmp_path):
     task = load_task("gsm8k", gsm8k_source(tmp_path))
-    problems = Problems(task, None, [], None)
+    problems = Problems(task, settings())
     questions = {task.dump(i.problem)["question"] for i in problems.of_size(0, "train", 99, 0)}
     assert (problems.sizes, problems.axes) == ([0], [])
     assert questions and questions < {row["question"] for row in SUMS[:34]}
@@ -88,7 +105,7 @@ def test_a_fixed_list_of_problems_gives_plain_expert_iteration(tmp_path):
     ],
 )
 def test_sampling_is_just_within_reach(percents, is_first, sampled):
-    assert frontier.sizes_to_sample(measured(*percents), DEFAULTS, is_first) == sampled
+    assert frontier.sizes_to_sample(measured(*percents), settings(), is_first) == sampled
 
 
 def test_measuring_goes_on_until_two_sizes_in_a_row_are_out_of_reach():
@@ -111,7 +128,7 @@ def test_measuring_goes_on_until_two_sizes_in_a_row_are_out_of_reach():
     ],
 )
 def test_rounds_stop_when_they_no_longer_gain(scores, stops):
-    assert bool(frontier.reason_to_stop(history(*scores), DEFAULTS)) == stops
+    assert bool(frontier.reason_to_stop(history(*scores), settings())) == stops
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +154,13 @@ def test_a_round_trains_on_accepted_samples_and_those_of_earlier_rounds(two_roun
         assert grade(task, task.parse(row["problem"]), written[row["id"]])
     files = ("first/card.json", "model/secot.json", "second/card.json")
     assert [document(two_rounds / file)["round"] for file in files] == [1, 1, 2]
+    assert document(two_rounds / "second/card.json")["taught_range"]["width"][1] == 4
+
+
+def test_only_the_first_round_has_worked_examples(two_rounds, known_worlds, tmp_path):
+    options = {"problems": known_worlds, "max_new_tokens": 90, "samples": 2, "shots": 2}
+    run("round", model=two_rounds / "model", earlier=two_rounds / "first", out=tmp_path, **options)
+    assert rows(tmp_path / "accepted.jsonl") == rows(two_rounds / "second/accepted.jsonl")
 
 
 def test_the_start_stays_the_best_if_no_round_beats_it(two_rounds, trained):
@@ -177,28 +201,50 @@ def test_rounds_that_do_not_belong_together_are_refused(two_rounds, trained, tmp
     refused("every round once and in order", "round", earlier=two_rounds / "second", **options)
 
 
-def test_seeds_that_choose_different_rounds_are_one_method(two_rounds, trained, tmp_path):
-    test = {"sizes": {"test": 12}, "max_new_tokens": 20}
-    models = {"start": trained("cot"), "later": two_rounds / "model"}
-    folders = [run("eval", model=model, out=tmp_path / n, **test) for n, model in models.items()]
+@pytest.fixture(scope="module")
+def tested(once, two_rounds, trained):
+    """The start and the model of round 1, on the same problems."""
+
+    def fill(out):
+        for name, model in {"start": trained("cot"), "later": two_rounds / "model"}.items():
+            run("eval", model=model, sizes={"test": 12}, max_new_tokens=20, out=out / name)
+
+    def result(name, **changes):
+        summary = Summary.read(folder / name)
+        return Result(folder / name, "own", summary.but(procedure=summary.procedure.but(**changes)))
+
+    folder = once("rounds-tested", fill)
+    return result
+
+
+def test_seeds_that_share_a_start_and_choose_different_rounds_are_one_method(two_rounds, tested):
     rounds = Rounds.read(two_rounds / "second")
     start, later = rounds.history
-    seeds = [
-        rounds.but(history=[start], seed=0),
-        rounds.but(history=[start.but(model_hash=""), later.but(score=1)], seed=1),
-    ]
-    results = [Result(folder, "own", Summary.read(folder)) for folder in folders]
-    runs = [SelfTraining(tmp_path / str(each.seed), "own", each) for each in seeds]
+    seeds = [rounds.but(history=[start, later.but(score=1)]), rounds.but(history=[start], seed=1)]
+    runs = [SelfTraining(two_rounds / str(each.seed), "own", each) for each in seeds]
+    results = [tested("start"), tested("later"), tested("later"), tested("start", seed=1)]
     [[method]] = comparisons(to_compare(results, runs))
-    assert [result.summary.origin.round for result in method.results] == [0, 1]
+    assert [result.summary.origin.round for result in method.results] == [1, 0]
 
+
+def test_another_model_or_another_way_to_answer_replaces_no_result(two_rounds, tested):
+    own = SelfTraining(two_rounds, "own", Rounds.read(two_rounds / "second"))
+    results = [tested("start"), tested("start", metric="a vote")]
+    stranger = tested("start", model_hash="other", checkpoint=None)
+    assert len(to_compare([*results, stranger], [own])) == 3
+    assert run_of(stranger, [own]) is None
+    table = rounds_section("s", own, [("t", result) for result in results], False).exports[1]
+    assert ["a vote" in row[0] for row in table.rows] == [False, True]
+
+
+def test_the_report_keeps_taught_self_taught_and_unseen_sizes_apart(two_rounds, tested):
     taught, trained_on = ({"width": (2, n), "height": (2, n)} for n in (3, 4))
-    grown = seeds[1].but(axes=["width", "height"], history=[start.but(training_range=taught)])
-    summary = results[1].summary
-    results[1].summary = summary.but(origin=summary.origin.but(training_range=trained_on))
-    section = rounds_section("s", SelfTraining(tmp_path, "own", grown), [("t", results[1])], False)
-    [row] = next(table for table in section.exports if table.name == "tests").rows
-    sides = [max(s.features["width"], s.features["height"]) for s in results[1].samples]
+    rounds, result = Rounds.read(two_rounds / "second"), tested("later")
+    rounds = rounds.but(axes=["width", "height"], origin=rounds.origin.but(taught_range=taught))
+    result.summary = result.summary.but(origin=result.summary.origin.but(training_range=trained_on))
+    section = rounds_section("s", SelfTraining(two_rounds, "own", rounds), [("t", result)], False)
+    [row] = section.exports[1].rows
+    sides = [max(s.features["width"], s.features["height"]) for s in result.samples]
     due = [sum(side <= 3 for side in sides), sides.count(4), sides.count(5)]
     assert [cell.count if cell else 0 for cell in row[3:6]] == due
 
@@ -209,14 +255,18 @@ def test_more_rounds_keep_the_earlier_ones_and_test_files_are_held_out(tmp_path,
             "tasks": {"gridworld": {"tests": {"mine": {"problems": str(known_worlds)}}}},
             "sft": {"config": "configs/sft/tiny.yaml"},
             "eval": {"dtype": "bfloat16"},
+            "cluster": {"gpus": 8, "eval": {"gpus": 4}},
             "methods": {"own": {"self_training": self_training}},
         }
         return schedule_study(Design.of(study), tmp_path).links
 
     two, three = steps(rounds=2), steps(rounds=3)
     assert two["models/own_round2"].folder == three["models/own_round2"].folder
-    settings = two["rounds/own_round1"].settings()
-    assert (settings.held_out, settings.dtype) == ([known_worlds], "bfloat16")
+    step = two["rounds/own_round1"]
+    assert (step.settings().held_out, step.settings().dtype) == ([known_worlds], "bfloat16")
+    assert step.resources.gpus == 4
+    with pytest.raises(UserError, match="use problem_options"):
+        steps(task_options={"family": "loops"})
     with pytest.raises(UserError, match="a server holds one model"):
         steps(server="http://127.0.0.1:1")
 

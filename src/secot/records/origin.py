@@ -38,11 +38,17 @@ class Origin(Record):
     """Whether the model's first stage began with random weights."""
     round: int = 0
     """The rounds of self-training that a model has had, or will have had with this data set."""
+    taught_range: Ranges | None = None
+    """After such a round, the training range without the self-taught sizes."""
 
     @field_validator("task")
     @classmethod
     def _one_spelling(cls, name: str) -> str:
         return name.lower() if name.lower() in BUILT_IN else name
+
+    @property
+    def range_before_self_training(self) -> Ranges | None:
+        return self.taught_range if self.round else self.training_range
 
     def is_for(self, task: str) -> bool:
         return self.task == self._one_spelling(task)

@@ -33,7 +33,8 @@ class Round(Record):
 
     number: int
     """The rounds of self-training that the model has had."""
-    model_hash: str
+    model_hashes: list[str]
+    """A Hub model has one by its name, and another by its files, as the link `best` has them."""
     training_range: Ranges | None
     validation: list[SizeRate]
     """From the smallest size up, until two in a row were out of reach."""

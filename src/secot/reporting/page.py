@@ -33,7 +33,7 @@ from secot.reporting.reach import reach_section
 from secot.reporting.render import write_page
 from secot.reporting.repeat import repeat_part
 from secot.reporting.results import Result, comparisons
-from secot.reporting.rounds import SelfTraining, rounds_section, to_compare
+from secot.reporting.rounds import SelfTraining, rounds_section, run_of, to_compare
 from secot.reporting.tables import Table
 from secot.reporting.trust import advice, trust_part
 from secot.tasks import BUILT_IN
@@ -172,7 +172,7 @@ def _sections(settings: ReportSettings, results: list[_Input]) -> Iterator[Secti
         titles[methods[0].summary.problems_hash] = title
         yield _comparison_section(unique(task), title, compare(methods, load), settings.failures)
     for run in runs:
-        own = filter(run.has, evaluations)
+        own = [result for result in evaluations if run_of(result, runs) is run]
         tests = [(titles.get(r.summary.problems_hash, r.folder.name), r) for r in own]
         has_other_seeds = len({other.rounds.seed for other in runs}) > 1
         yield rounds_section(unique("self-training"), run, tests, has_other_seeds)

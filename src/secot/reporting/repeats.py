@@ -10,6 +10,9 @@ from secot.records.rounds import Rounds
 from secot.training.grpo_settings import GrpoSettings
 from secot.training.sft_settings import SftSettings
 
+_SIZES_MET = ("training_range", "taught_range", "round")
+"""These follow from the data that a seed draws, or from where its validation stops it."""
+
 
 def are_repeats(one: Summary, other: Summary) -> bool:
     first, second = _experiment(one), _experiment(other)
@@ -34,7 +37,7 @@ def _experiment(summary: Summary) -> Row:
     origin, procedure = summary.origin, summary.procedure
     decoding, checkpoint = procedure.decoding, procedure.checkpoint
     facts: Row = {
-        "origin": origin.model_dump(exclude={"task_options", "training_range"}),
+        "origin": origin.model_dump(exclude={"task_options", *_SIZES_MET}),
         **{f"option {key}": value for key, value in origin.task_options.items()},
         "metric": procedure.metric,
         "model": None if checkpoint else procedure.model,

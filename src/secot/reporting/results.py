@@ -102,7 +102,8 @@ class Method:
     @property
     def training_range(self) -> Ranges:
         """Seeds draw their own data. A size is outside the range only if none of them met it."""
-        ranges = [result.summary.origin.training_range or {} for result in self.results]
+        known = (result.summary.origin.training_range for result in self.results)
+        ranges = [each for each in known if each] or [{}]
         return {
             axis: (min(each[axis][0] for each in ranges), max(each[axis][1] for each in ranges))
             for axis in ranges[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from secot.files import stable_hash
 from secot.records.evaluation import Sample
 from secot.records.origin import Ranges
 from secot.records.rate import percent
@@ -17,7 +18,7 @@ from secot.reporting.tables import Cell, Estimate, Table, estimate
 _HALF = 0.5
 _GROUPS = ("taught", "self-taught", "never seen")
 _GROUPS_NOTE = (
-    "Taught sizes were trained on before these rounds, and self-taught ones only in them. A "
+    "Taught sizes were trained on before any self-training, and self-taught ones only in it. A "
     "problem is never seen if it is larger, on some axis, than all that the model was trained on."
 )
 
@@ -28,30 +29,57 @@ class SelfTraining:
     label: str | None
     rounds: Rounds
 
-    def has(self, result: Result) -> bool:
-        """Whether it is an evaluation of one of this run's models, under this run's name."""
-        procedure = result.summary.procedure
-        if (result.label, result.summary.origin.task) != (self.label, self.rounds.origin.task):
-            return False
-        # A Hub model has another hash when it is reached through the link to the best model.
-        is_start = not procedure.checkpoint and procedure.seed == self.rounds.seed
-        hashes = [each.model_hash for each in self.rounds.history]
-        return is_start or (bool(procedure.checkpoint) and procedure.model_hash in hashes)
+    def has_model_of(self, result: Result) -> bool:
+        """Under this run's name."""
+        hashes = [value for each in self.rounds.history for value in each.model_hashes]
+        is_alike = (result.label, result.summary.origin.task) == (
+            self.label,
+            self.rounds.origin.task,
+        )
+        return is_alike and result.summary.procedure.model_hash in hashes
 
     def is_chosen(self, result: Result) -> bool:
-        return result.summary.origin.round == self.rounds.best.number
+        return result.summary.procedure.model_hash in self.rounds.best.model_hashes
+
+
+def run_of(result: Result, runs: Sequence[SelfTraining]) -> SelfTraining | None:
+    """Seeds can share their start. It is then the run whose link was followed, or whose seed."""
+    procedure = result.summary.procedure
+    link_folder = Path(procedure.model or "").parent.name
+
+    def closeness(run: SelfTraining) -> tuple[bool, bool]:
+        return link_folder == run.folder.resolve().name, procedure.seed == run.rounds.seed
+
+    return max((run for run in runs if run.has_model_of(result)), key=closeness, default=None)
+
+
+def _how_answered(result: Result) -> str:
+    procedure = result.summary.procedure
+    facts = [procedure.metric]
+    if procedure.budget:
+        facts.append(f"{procedure.budget.asked:,} tokens")
+    if decoding := procedure.decoding:
+        facts += [f"temperature {decoding.temperature}", f"{decoding.shots} shots"]
+        facts += [f"{key} {value}" for key, value in decoding.search.items()]
+    return ", ".join([*facts, f"seed {procedure.seed}"])
+
+
+def _identity(result: Result) -> tuple[object, ...]:
+    """The best model answers the first test twice: as a round, and as the best."""
+    summary = result.summary
+    options = stable_hash(summary.origin.task_options)
+    return summary.origin.round, summary.problems_hash, options, _how_answered(result)
 
 
 def to_compare(results: Sequence[Result], runs: Sequence[SelfTraining]) -> list[Result]:
     """Of self-training, only the model that validation chose stands beside the other methods."""
     kept: dict[object, Result] = {}
     for place, result in enumerate(results):
-        run = next((run for run in runs if run.has(result)), None)
-        if run is None:
+        if (run := run_of(result, runs)) is None:
             kept[place] = result
-        elif run.is_chosen(result):  # It has answered one test twice: as a round, and as the best.
+        elif run.is_chosen(result):
             result.self_training = run.rounds
-            kept[run.folder, result.summary.problems_hash, result.summary.procedure.metric] = result
+            kept[run.folder, _identity(result)] = result
     return list(kept.values())
 
 
@@ -100,6 +128,8 @@ def _findings(rounds: Rounds) -> Iterator[str]:
         if rounds.stopped
         else f"Self-training has had {ran} so far."
     )
+    if first.number:
+        yield f"The start had had {counted(first.number, 'round')} already, and the count goes on."
     if best is first:
         yield f"No round beat the start, whose validation score is {percent(first.score)}%."
         return
@@ -122,7 +152,8 @@ def _chart(rounds: Rounds) -> Chart:
         return Chart("frontier", "Validation success", curves({"success": points}, "round"))
     success = {r.number: {m.size: m.success.rate or 0 for m in r.validation} for r in history}
     trained = {r.number: size for r in history if (size := _largest(r.training_range))}
-    figure = frontier(success, rounds.sizes, _largest(history[0].training_range), trained)
+    taught = _largest(rounds.origin.range_before_self_training)
+    figure = frontier(success, rounds.sizes, taught, trained)
     axes = f"the larger of {listed(rounds.axes)}" if len(rounds.axes) > 1 else rounds.axes[0]
     note = (
         f"A problem's size is {axes}. Right of the solid line, sizes were never seen. Grey ones "
@@ -165,7 +196,7 @@ def _group(sample: Sample, taught: Ranges | None, trained: Ranges | None) -> str
 
 
 def _tests(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[Table]:
-    taught = run.rounds.history[0].training_range
+    taught = run.rounds.origin.range_before_self_training
     groups = _GROUPS if run.rounds.axes else ()
     rows: dict[object, list[Cell]] = {}
     for problems, result in tests:
@@ -177,7 +208,9 @@ def _tests(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[T
             places.append(method.places["hardest"])
         rates = [estimate(method.rate(is_correct, each)) for each in places]
         number = f"{origin.round} (best)" if run.is_chosen(result) else str(origin.round)
-        rows[result.summary.problems_hash, origin.round] = [problems, number, *rates]
+        ways = {_how_answered(other) for name, other in tests if name == problems}
+        test = problems if len(ways) == 1 else f"{problems}; {_how_answered(result)}"
+        rows[_identity(result)] = [test, number, *rates]
     if rows:
         hardest = tests[0][1].summary.sizes.subset_names["hardest"]
         columns = ["test", "round", "mix", *groups, *([hardest] if groups else [])]

@@ -31,7 +31,7 @@ class Attempts:
     work: Path
     """The folder for what a killed round resumes from."""
 
-    def measure(self, model_hash: str) -> Round:
+    def measure(self, model_hashes: list[str]) -> Round:
         """Greedy answers to validation problems, from the smallest size up."""
         origin, sizes = self.setup.origin, list(self.validation)
         known_up_to = max((high for _, high in (origin.training_range or {}).values()), default=0)
@@ -50,7 +50,7 @@ class Attempts:
             mistakes.update(s.mistake.kind if s.mistake else str(s.failure) for s in failed)
         return Round(
             number=origin.round,
-            model_hash=model_hash,
+            model_hashes=model_hashes,
             training_range=origin.training_range,
             validation=measured,
             score=frontier.score(sizes, measured),
@@ -63,6 +63,8 @@ class Attempts:
         for done, size in enumerate(sizes):  # What a small size cannot fill goes to the larger.
             share = (self.settings.count - len(items)) // (len(sizes) - done)
             items += self.problems.of_size(size, "train", share, seed)
+        setup = self.setup  # A worked example's solution stands in every prompt.
+        items = [i for i in items if setup.task.prompt(i.problem)[-1] not in setup.examples]
         answering = self.settings.sampling(self.setup.trace_format.tree_mode, seed)
         samples = self._answer(answering, items, "sample")
         accepted = []

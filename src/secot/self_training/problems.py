@@ -7,8 +7,8 @@ size, so all of it counts as one size, and self-training on it is plain expert i
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Container, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from secot.data.splits import owner
 from secot.errors import UserError
 from secot.evaluation.samples import Item
 from secot.files import stable_hash
+from secot.self_training.settings import RoundSettings
 from secot.tasks import content_key, read_problems
 from secot.tasks.base import Task
 
@@ -33,18 +34,23 @@ wanted size is taken to have no more."""
 
 class Problems:
     def __init__(
-        self, task: Task[Any], file: Path | None, held_out: Sequence[Path], largest: int | None
+        self, task: Task[Any], settings: RoundSettings, trained_on: Container[int] = ()
     ) -> None:
-        self.task = task
+        """Validation has none of the problems whose keys are in `trained_on`."""
+        if settings.problem_options:
+            task = type(task)(task.options.model_dump() | settings.problem_options)
+        self.task, self.trained_on, largest = task, trained_on, settings.largest
         self.held_out = {
             content_key(task, problem)
-            for each in held_out
-            for _, problem in read_problems(task, each)
+            for file in settings.held_out
+            for _, problem in read_problems(task, file)
         }
-        self.lists = self._fixed_lists(file)
+        self.left_out = 0
+        """How many of a file's problems are test problems."""
+        self.lists = self._fixed_lists(settings)
         self.axes = [] if self.lists else list(task.axes)
-        if largest and not self.axes:
-            raise UserError("largest has no effect on problems that are not drawn by size")
+        for key in () if self.axes else ("largest", "in_reach", "mastered"):
+            settings.refuse_given(key, "on problems that are not drawn by size")
         drawn = self._sizes_of_the_test_split() if self.axes else [NO_SIZE]
         self.sizes = [size for size in drawn if not largest or size <= largest]
         if not self.sizes:
@@ -60,22 +66,37 @@ class Problems:
             problems = list(islice(self._drawn(size, side, random), count))
         return [Item(f"{side}-{size}-{n}", side, problem) for n, problem in enumerate(problems)]
 
-    def _fixed_lists(self, file: Path | None) -> dict[Side, list[Any]]:
+    def _may_take(self, key: int, side: Side) -> bool:
+        return key not in self.held_out and (side == "train" or key not in self.trained_on)
+
+    def _fixed_lists(self, settings: RoundSettings) -> dict[Side, list[Any]]:
         task = self.task
-        lists: dict[Side, list[Any]] = {"train": [], "validation": []}
-        if file:
-            for _, problem in read_problems(task, file):
-                is_validation = owner(content_key(task, problem)) == "validation"
-                lists["validation" if is_validation else "train"].append(problem)
-        elif task.pool("train") is not None:
-            lists = {side: list(task.pool(side) or ()) for side in lists}
+        if settings.problems:
+            lists = self._split_file(settings.problems, settings.hold_out_test_split)
+        elif (pool := task.pool("train")) is not None:
+            lists = {"train": list(pool), "validation": list(task.pool("validation") or ())}
         else:
             return {}
         for side, problems in lists.items():
-            lists[side] = [p for p in problems if content_key(task, p) not in self.held_out]
+            lists[side] = [p for p in problems if self._may_take(content_key(task, p), side)]
             if not lists[side]:
-                source = file or "the task"
-                raise UserError(f"{source} leaves no {side} problem, and self-training needs some")
+                raise UserError(
+                    f"{settings.problems or 'the task'} leaves no {side} problem. Test problems "
+                    "are left out, and so are validation problems that the model was trained on"
+                )
+        return lists
+
+    def _split_file(self, file: Path, hold_out_test_split: bool) -> dict[Side, list[Any]]:
+        task = self.task
+        pool = task.pool("test") if hold_out_test_split else ()
+        tests = {content_key(task, problem) for problem in pool or ()}
+        lists: dict[Side, list[Any]] = {"train": [], "validation": []}
+        for _, problem in read_problems(task, file):
+            side = owner(key := content_key(task, problem))
+            if key in tests or (pool is None and side == "test"):
+                self.held_out.add(key)
+            lists["validation" if side == "validation" else "train"].append(problem)
+        self.left_out = sum(content_key(task, p) in self.held_out for p in chain(*lists.values()))
         return lists
 
     def _size_of(self, problem: Any) -> int:
@@ -90,7 +111,7 @@ class Problems:
         return sizes
 
     def _drawn(self, size: int, side: Side, random: Random) -> Iterator[Any]:
-        taken, fruitless = set(self.held_out), 0
+        taken, fruitless = set[int](), 0
         while fruitless < self._patience:
             fruitless += 1
             draw = self.task.draw_of_size(size, Random(random.getrandbits(64)))
@@ -98,7 +119,7 @@ class Problems:
                 if self._size_of(problem) != size:
                     break
                 if owner(key := content_key(self.task, problem)) == side:
-                    if key not in taken:
+                    if key not in taken and self._may_take(key, side):
                         taken.add(key)
                         fruitless = 0
                         yield problem

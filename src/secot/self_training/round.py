@@ -10,6 +10,7 @@ that no solver's trace is trained on again. A study chains the rounds: see `stud
 """
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
@@ -22,7 +23,7 @@ from secot.evaluation.samples import Item
 from secot.evaluation.setup import Setup
 from secot.files import Row, file_hash, read_rows, stable_hash, write_rows
 from secot.models.checkpoints import config_file, model_hash
-from secot.models.provenance import read_checkpoint
+from secot.models.provenance import read_checkpoint, training_keys
 from secot.records.origin import Origin, resolve
 from secot.records.rounds import ACCEPTED, BEST, Rounds
 from secot.records.run_record import read_run
@@ -56,12 +57,18 @@ def run_round(settings: RoundSettings) -> Row:
     checkpoint = read_checkpoint(settings.model)
     recorded = checkpoint.origin if checkpoint else None
     origin, task = resolve([recorded], settings.task, settings.task_options, settings.model)
+    if origin.round and settings.shots:
+        settings = settings.model_copy(update={"shots": 0})
     files = filter(None, [settings.problems, *settings.held_out])
     inputs |= {f"file {n}": file_hash(file) for n, file in enumerate(files, 1)}
     inputs |= source_hashes(task) | {"model": model_hash(settings.model)}
     with open_run(settings.out, "round", settings, inputs) as run:
         if not run.finished:
-            problems = Problems(task, settings.problems, settings.held_out, settings.largest)
+            problems = Problems(task, settings, training_keys(settings.model) or ())
+            if problems.left_out:
+                print(
+                    f"{problems.left_out:,} test problems of the file are left out", file=sys.stderr
+                )
             validation = _validation(settings, problems)
             if before:
                 _refuse_unrelated(before, origin, list(validation), earlier[-1])
@@ -116,7 +123,7 @@ def _measure_and_sample(
     with open_engine(settings.model, settings) as engine:
         work.mkdir(exist_ok=True)
         attempts = Attempts(settings, setup, engine, problems, validation, work)
-        latest = attempts.measure(run.record.inputs["model"])
+        latest = attempts.measure(_model_hashes(run, settings.model))
         past = before.history if before else []
         if not (stopped := frontier.reason_to_stop([*past, latest], settings)):
             sizes = frontier.sizes_to_sample(latest.validation, settings, is_first=not past)
@@ -149,6 +156,11 @@ def _checked_setup(settings: RoundSettings, validation: Sequence[Item]) -> Setup
     return setup
 
 
+def _model_hashes(run: Run, model: str) -> list[str]:
+    by_files = [] if Path(model).is_dir() else [model_hash(str(config_file(model).parent))]
+    return [run.record.inputs["model"], *by_files]
+
+
 def _recipe(settings: RoundSettings, setup: Setup) -> str:
     own = {k: v for k, v in settings.deciding_values().items() if k not in ("seed", "last")}
     return f"{stable_hash(own, setup.checkpoint.recipe if setup.checkpoint else settings.model):x}"
@@ -175,6 +187,7 @@ def _write_data_set(run: Run, setup: Setup, rows: list[Row], seed: int) -> None:
         traces=learned.traces or (None if learned.format else _OWN_TRACES),
         augmentations=hook.augmentations(task),
         training_range=None,
+        taught_range=learned.range_before_self_training,
         from_scratch=False,
         round=learned.round + 1,
     )

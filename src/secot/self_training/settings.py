@@ -32,8 +32,12 @@ class RoundSettings(RunSettings, EngineSettings):
     """By default, the task that the checkpoint was trained on."""
     task_options: dict[str, Any] = Field(default={})
     """Changes to the options that the checkpoint was trained with."""
+    problem_options: dict[str, Any] = Field(default={})
+    """Changes to those, for drawing problems alone. The new model's tests do not inherit them."""
     problems: Path | None = None
     """A file of problems to train on, in place of the task's. An eighth is kept for validation."""
+    hold_out_test_split: bool = True
+    """Leave out those of its problems that the task's own test split could have."""
     held_out: list[Path] = Field(default=[])
     """Files of test problems, none of which is sampled or validated on."""
     largest: int | None = Field(default=None, ge=1)
@@ -64,6 +68,7 @@ class RoundSettings(RunSettings, EngineSettings):
     budget_ratio: float | None = Field(default=None, ge=1)
     block_tokens: int = Field(default=1024, ge=1)
     shots: int | None = Field(default=None, ge=0, le=64)
+    """Only the first round has worked examples, since they are the solver's traces."""
     draft: bool = True
     chunk: int = Field(default=512, ge=1)
     save_minutes: float = Field(default=5, ge=0)
@@ -80,6 +85,11 @@ class RoundSettings(RunSettings, EngineSettings):
         if self.temperature == 0 and (self.samples or 1) > 1:
             raise ValueError("several samples need a temperature above 0")
         return self
+
+    def unused(self) -> dict[str, str]:
+        if self.problems:
+            return super().unused() | {"problem_options": "on the problems of a file"}
+        return super().unused() | {"hold_out_test_split": "without a file of problems"}
 
     def validation_each(self, has_sizes: bool) -> int:
         return self.validation_count or (32 if has_sizes else 200)

@@ -35,6 +35,11 @@ def _recipe_and_changes(section: Row) -> tuple[Row, Row]:
     return {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}, changes
 
 
+def _is_only_a_file(test: Row) -> bool:
+    draws = test.get("splits") or any(dict(test.get("sizes") or {}).values())
+    return bool(test.get("problems")) and not draws
+
+
 @dataclass(frozen=True)
 class _Cell:
     """One task, model and seed."""
@@ -185,6 +190,10 @@ class _Cell:
         sampling = self._merged("self_training", method)
         if given := sampling.keys() & {"model", "earlier", "last"}:
             raise UserError(f"{where}: the study decides {min(given)}; leave it out")
+        if "task_options" in self._sections("self_training", method):
+            raise UserError(
+                f"{where}: task_options would change the tests too; use problem_options"
+            )
         own = {key: sampling.pop(key) for key in SelfTraining.model_fields if key in sampling}
         plan = SelfTraining.of(own, where)
 
@@ -193,15 +202,20 @@ class _Cell:
         if sampling.get("server") or sampling.get("engine") in ("server", "chat"):
             raise UserError(f"{where}: a server holds one model, and each round makes a new one")
         tests = self.schedule.design.tasks[self.task].tests or {"": {}}
-        files = [merge(evaluation, test).get("problems") for test in tests.values()]
+        answered = [merge(evaluation, test) for test in tests.values()]
+        files = [test.get("problems") for test in answered]
         held_out = [*sampling.get("held_out", []), *filter(None, files)]
         sampling["held_out"] = list(dict.fromkeys(held_out))
+        if sampling.get("problems"):
+            sampling.setdefault("hold_out_test_split", not all(map(_is_only_a_file, answered)))
         sampling = self._finished("round", method, sampling, method.self_training or {})
 
-        # The next round validates the model, so SFT has no snapshots to choose among.
-        training = merge(
-            self._merged("sft", method), *_recipe_and_changes(plan.sft), {"candidates": 1}
-        )
+        if "candidates" in plan.sft:
+            raise UserError(f"{where}.sft: candidates has no effect, as the next round validates")
+        # A sample can be longer than SFT takes. It is counted, and must not end the study.
+        for_rounds = {"candidates": 1, "too_long": "drop"}
+        recipe, changes = _recipe_and_changes(plan.sft)
+        training = merge(self._merged("sft", method), recipe, for_rounds, changes)
         training = self._finished("sft", method, training, plan.sft)
         return (1 if self.schedule.design.smoke else plan.rounds), sampling, training
 
@@ -282,7 +296,8 @@ def _refuse_settings_that_no_step_uses(schedule: Schedule) -> None:
     for kind in Sections.model_fields:
         sections = [getattr(layer, kind) or {} for layer in layers]
         excused = {key for section in sections for key in section.get("allow_unused", [])}
-        steps = [step.settings() for step in schedule.steps.values() if step.kind == kind]
+        command = "round" if kind == "self_training" else kind
+        steps = [step.settings() for step in schedule.steps.values() if step.kind == command]
         for key in {key for section in sections for key in section} - excused if steps else ():
             if all(key in settings.unused() for settings in steps):
                 given = steps[0].model_copy(update={"allow_unused": []})

@@ -145,7 +145,8 @@ class Design(Sections):
         if kind not in ("sft", "grpo"):
             gpus = Resources.of(shared, "cluster").gpus
             shared |= {"nodes": 1, "gpus": min(gpus, 1) if needs_model else 0}
-        own = self.cluster.get(kind, {})
+        # A round has the engine of an evaluation, and so by default its resources.
+        own = self.cluster.get(kind, self.cluster.get("eval", {}) if kind == "round" else {})
         if not isinstance(own, dict):
             raise UserError(f"cluster.{kind} must hold settings such as `time`")
         resources = Resources.of(shared | own, "cluster")

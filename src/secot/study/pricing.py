@@ -342,7 +342,7 @@ class Pricer:
         budget = settings.greedy().budget(trace_format.tree_mode)
         replies = rollout_sample(sample.replies, budget, model.knows_traces)
         prompt, count = fmean(sample.prompts), 0 if settings.last else settings.count
-        sizes = Problems(task, settings.problems, [], settings.largest)
+        sizes = Problems(task, settings)
         validation = len(sizes.sizes) * settings.validation_each(bool(sizes.axes))
         answers = validation + count * settings.samples_each(trace_format.tree_mode)
         seconds = _seconds(step, settings, model, answers, prompt, replies)

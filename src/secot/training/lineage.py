@@ -38,8 +38,10 @@ def begin_checkpoint(
     elif settings.validation_count and (settings.candidates > 1 or settings.start_is_candidate):
         print("there is no validation split, so the last step is exported", file=sys.stderr)
 
-    data = origin.but(training_range=None).model_dump(exclude={"round"})
-    recipe = stable_hash(settings.recipe(), data, earlier and earlier.recipe)
+    data = origin.model_dump(exclude={"round", "taught_range"}) | {"training_range": None}
+    recipe = f"{stable_hash(settings.recipe(), data, earlier and earlier.recipe):x}"
+    if earlier and 0 < earlier.origin.round < origin.round:
+        recipe = earlier.recipe or recipe  # Seeds of self-training stop after different rounds.
     origin = origin.but(training_range=coverage.ranges, from_scratch=not start.has_weights)
     return Checkpoint(
         origin=_after(earlier.origin, origin) if earlier else origin,
@@ -47,23 +49,31 @@ def begin_checkpoint(
         seed=settings.seed,
         base_model=base,
         first_model=earlier.first_model if earlier else base,
-        recipe=f"{recipe:x}",
+        recipe=recipe,
         spells_out=bool(earlier and earlier.spells_out),
     )
 
 
 def _after(earlier: Origin, own: Origin) -> Origin:
     """A model keeps the sizes, the augmentations and the rounds that it has met."""
-    ranges: Ranges = dict(own.training_range or {})
-    for axis, (low, high) in (earlier.training_range or {}).items():
-        if axis in ranges:
-            ranges[axis] = min(low, ranges[axis][0]), max(high, ranges[axis][1])
+    taught = own.taught_range
+    if earlier.round and not own.round:  # Other traces than its own, after self-training.
+        taught = _joined(earlier.taught_range, own.training_range)
     return own.but(
-        training_range=ranges,
+        training_range=_joined(earlier.training_range, own.training_range),
+        taught_range=taught,
         augmentations=list(dict.fromkeys([*earlier.augmentations, *own.augmentations])),
         from_scratch=earlier.from_scratch,
         round=max(earlier.round, own.round),
     )
+
+
+def _joined(earlier: Ranges | None, own: Ranges | None) -> Ranges:
+    ranges = dict(own or {})
+    for axis, (low, high) in (earlier or {}).items():
+        if axis in ranges:
+            ranges[axis] = min(low, ranges[axis][0]), max(high, ranges[axis][1])
+    return ranges
 
 
 def spells_out(

@@ -38,9 +38,11 @@ def prepare(settings: SftSettings, corpus: Corpus) -> Checkpoint:
     method = settings.name or origin.traces or corpus.trace_format.label(corpus.task)
     checkpoint = begin_checkpoint(settings, method, origin, counts.coverage, validation)
     problems = chain(corpus.problems("train"), validation)
+    if not origin.round:  # How many of its own rows a model has is a result, and not a setting.
+        rows = corpus.card.splits["train"].count
+        checkpoint = checkpoint.but(recipe=f"{stable_hash(checkpoint.recipe, rows):x}")
     return checkpoint.but(
         examples=len(counts.tokens),
-        recipe=f"{stable_hash(checkpoint.recipe, corpus.card.splits['train'].count):x}",
         tokens=sum(counts.tokens),
         dropped_by_size=dict(counts.too_long),
         spells_out=spells_out(checkpoint, corpus.task, problems, codec),

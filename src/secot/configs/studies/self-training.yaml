@@ -27,6 +27,7 @@ scales:
     tasks:
       gridworld:
         task_options: {train_size: 4, test_size: 8, extent: 8}
+    data: {sizes: {20x20: null, 8x8: 0}}
     eval: {sizes: {test: 300}}
     methods:
       se-cot:
