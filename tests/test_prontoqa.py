@@ -6,12 +6,15 @@ from hypothesis import strategies as st
 from support import ROOT, document, public, refused, rows, run, save
 
 from secot.data.splits import split_problems
+from secot.scratch.start import RandomStart
 from secot.scratch.tiny import TinyShape, tiny_codec
 from secot.scratch.vocabularies import vocabulary_of
 from secot.tasks import load_task, read_problems
 from secot.tasks.prontoqa.generate import random_problem
 from secot.tasks.prontoqa.logic import sentences
+from secot.traces.format import TraceFormat
 from secot.traces.parser import plain_steps
+from secot.traces.writer import gold_tree
 
 TASK = load_task("prontoqa")
 CAT = {
@@ -47,6 +50,51 @@ def test_shortcuts_score_about_half():
     problems = [TASK.parse(random_problem(1 + n % 5, Random(n))) for n in range(1000)]
     for name in shortcuts(problems[0]):
         assert 440 < sum(shortcuts(p)[name] == p.label for p in problems) < 560, name
+
+
+def ends_of_the_fork(problem):
+    """For each rule at the one choice of a proof: the rules from there on, and the last claim."""
+    theory = problem.theory
+    [fork] = [moves for step in TASK.gold(problem) if len(moves := theory.moves(step.state)) > 1]
+    for branch in fork:
+        rules, following = [], [branch]
+        while following and following[0].status != "goal":
+            rules += [theory.rules[b.state] for b in following if b.state in theory.rules]
+            following = theory.moves(following[0].state)
+        yield len(rules), rules[-1][1]
+
+
+def test_only_the_last_rule_of_a_branch_tells_whether_it_is_the_right_one():
+    lengths = set()
+    for problem in (TASK.parse(random_problem(5, Random(n))) for n in range(50)):
+        (length, end), (other_length, other_end) = ends_of_the_fork(problem)
+        assert length == other_length and not (end.is_kind or other_end.is_kind)
+        assert [end.word, other_end.word].count(problem.theory.asked.word) == 1
+        lengths.add(length)
+    assert lengths == {1, 2, 3, 4, 5}
+
+
+def test_fewer_denials_change_training_alone_and_leave_the_label_even():
+    task = load_task("prontoqa", {"train_denials": 0.1, "train_hops": 1})
+    train = [problem for problem, _ in split_problems(task, "train", 0, range(300))]
+    assert sum(not problem.theory.asked.holds for problem in train) < 50
+    assert 120 < sum(problem.label for problem in train) < 180
+    usual, skewed = (split_problems(one, "test", 0, range(10)) for one in (TASK, task))
+    assert [TASK.dump(p) for p, _ in usual] == [TASK.dump(p) for p, _ in skewed]
+    assert task.augmentations() and not TASK.augmentations()
+
+
+def test_distractors_lengthen_training_prompts_and_are_never_searched():
+    task = load_task("prontoqa", {"distractors": 30, "train_hops": 2})
+
+    def sizes(split):
+        return [task.features(p)["sentences"] for p, _ in split_problems(task, split, 0, range(40))]
+
+    assert max(sizes("validation")) == 10 and 30 < max(sizes("train")) <= 40
+    for problem, _ in split_problems(task, "train", 0, range(40)):
+        tree = gold_tree(task, problem, TraceFormat().resolve(task))
+        assert len(tree.steps) <= 6 and max(map(len, tree.steps)) <= 2
+    assert task.augmentations()
 
 
 @pytest.mark.parametrize("name", ["345hop_random_true.json", "logic_lm_dev.json"])
@@ -89,12 +137,29 @@ def test_a_malformed_problem_is_named(tmp_path, change, cause):
     refused(f"row 2: .*{cause}", "data", task="prontoqa", problems=problems, out=tmp_path / "out")
 
 
-def test_a_tiny_model_reads_each_mention_of_a_kind_as_one_token():
-    [(problem, _)] = split_problems(TASK, "10-hops", 0, range(1))
-    codec = tiny_codec([problem.question], vocabulary_of(TASK), TinyShape())
-    words = [codec.decode([token]) for token in codec.encode(problem.question)]
-    assert "".join(words) == problem.question
-    assert sum(word in vocabulary_of(TASK) for word in words) == problem.question.count("pus")
+@pytest.mark.parametrize("options", [{}, {"test_hops": 20, "kinds": 80}])
+def test_a_tiny_model_reads_each_sentence_of_the_longest_proof_as_two_tokens(options):
+    task = load_task("prontoqa", options)
+    [(problem, _)] = split_problems(task, task.hardest()[0], 0, range(1))
+    codec = tiny_codec([problem.question], vocabulary_of(task), TinyShape())
+    ids = codec.encode(problem.question)
+    assert codec.decode(ids) == problem.question
+    assert len(ids) == 2 * len(sentences(problem.question))
+
+
+def test_look_back_starts_half_the_first_heads_on_the_previous_token(tmp_path):
+    import torch
+
+    shape = TinyShape(hidden_size=128, head_dim=32, rope_theta=1e6, look_back=True)
+    start = RandomStart("tiny", shape=shape, muon_rate=None, curriculum=0, position_gaps=0)
+    codec, _ = start.codec(TASK, [])
+    start.save(tmp_path, TASK, codec, None)
+    model, _ = start.load(tmp_path, "float32")
+    model.set_attn_implementation("eager")
+    ids = torch.tensor([codec.encode(random_problem(5, Random(0))["question"])])
+    first_layer = model(ids, output_attentions=True).attentions[0][0]
+    on_previous = first_layer.diagonal(-1, 1, 2).mean(1)
+    assert on_previous[0] > 0.9 and on_previous[1] < 0.2
 
 
 def test_a_proof_without_markers_scores_as_a_proof():

@@ -7,14 +7,14 @@ from statistics import fmean
 import pytest
 
 from secot.tasks import content_key, load_task
-from secot.tasks.prontoqa.generate import kinds_for, random_problem
+from secot.tasks.prontoqa.generate import KINDS, random_problem
 from secot.tasks.prontoqa.logic import sentences
 from secot.traces.format import TraceFormat
 from secot.traces.writer import gold_completion, gold_tree
 
 GAME, LOGIC = load_task("game24"), load_task("prontoqa")
 PUZZLES = GAME.pool("train")[:100]
-THEORIES = [random_problem(1 + seed % 5, Random(seed)) for seed in range(150)]
+THEORIES = [random_problem(1 + seed % 5, Random(seed)) for seed in range(30)]
 
 
 def written(task, problem, trace):
@@ -48,7 +48,7 @@ def test_the_gold_branch_of_a_narrow_search_has_no_favourite_place():
 
 
 def test_the_order_of_facts_changes_neither_the_split_nor_the_proof():
-    for row in THEORIES[:30]:
+    for row in THEORIES:
         facts = sentences(row["question"])
         shuffled = LOGIC.parse(row | {"question": " ".join(Random(0).sample(facts, len(facts)))})
         assert content_key(LOGIC, shuffled) == content_key(LOGIC, LOGIC.parse(row))
@@ -56,14 +56,14 @@ def test_the_order_of_facts_changes_neither_the_split_nor_the_proof():
 
 
 def test_other_names_give_the_same_search():
-    kinds = [kind.removesuffix("pus") for kind in kinds_for(5)]
+    kinds = [kind.removesuffix("pus") for kind in KINDS]
     others = dict(zip(kinds, reversed(kinds), strict=True))
 
     def other_kind(match):
         other = others[match[0].lower()]
         return other.title() if match[0].istitle() else other
 
-    for row in THEORIES[:30]:
+    for row in THEORIES:
         problem = LOGIC.parse(row)
 
         def rename(text, name=problem.theory.name):
@@ -74,14 +74,6 @@ def test_other_names_give_the_same_search():
 
 
 def test_the_gold_rule_stands_first_as_often_as_last():
-    steps = [step for row in THEORIES for step in choices(LOGIC, LOGIC.parse(row))]
-    assert 0.43 < fmean(listed[0] == gold for gold, listed in steps if len(listed) > 1) < 0.57
-
-
-def test_the_gold_rule_shows_by_its_wording_as_the_docs_warn():
-    for problem in map(LOGIC.parse, THEORIES):
-        rules, asked = problem.theory.rules, problem.theory.asked.word
-        for gold, listed in choices(LOGIC, problem):
-            claims = {branch: rules[branch.state][1] for branch in listed if branch.state in rules}
-            telling = [branch for branch, c in claims.items() if c.is_kind or c.word == asked]
-            assert telling == ([gold] if claims else [])
+    problems = (LOGIC.parse(random_problem(1 + seed % 5, Random(seed))) for seed in range(500))
+    forks = [next(step for step in choices(LOGIC, p) if len(step[1]) > 1) for p in problems]
+    assert 0.43 < fmean(listed[0] == gold for gold, listed in forks) < 0.57

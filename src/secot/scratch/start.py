@@ -100,10 +100,13 @@ class RandomStart(AidedStart):
 
     def load(self, folder: Path, dtype: str) -> tuple[Any, bool]:
         from secot.scratch.factored import factor
+        from secot.scratch.look_back import look_back
 
         model, new_rows = super().load(folder, dtype)
         if parts := dict(read_json(folder / START_EXTRAS)["parts"]):
             factor(model, parts)
+        if self.shape.look_back:  # It reads the embeddings, which `factor` draws anew.
+            look_back(model)
         return model, new_rows
 
     def unwrap(self, model: Any) -> None:

@@ -22,6 +22,7 @@ _TEMPLATE = (
 _PIECES = r"\s?\p{L}+\n?|\p{N}|\s?[^\s\p{L}\p{N}]+|\s+"
 _JOINED = re.compile(r"(\[SEP[124]\])(\n\w+\n)")
 _MOST_JOINED = 64
+_NOT_IN_THE_CONFIG = {"rope_theta", "merges", "factored", "mimetic", "joined", "look_back"}
 
 
 class TinyShape(Settings):
@@ -41,6 +42,9 @@ class TinyShape(Settings):
     """Start with keys equal to queries, so that a token attends to tokens like itself."""
     joined: bool = False
     """Make one token of a marker and the one-word action after it, as in `[SEP1] up`."""
+    look_back: bool = False
+    """Start half the first layer's heads on the previous token. With `mimetic`, the model then
+    soon learns to find a token in its prompt and copy the next one."""
 
 
 def tiny_codec(texts: Sequence[str], vocabulary: Iterable[str], shape: TinyShape) -> Codec:
@@ -92,7 +96,7 @@ def tiny_config(shape: TinyShape, codec: Codec) -> Any:
     from transformers import Qwen3Config
 
     return Qwen3Config(
-        **shape.model_dump(exclude={"rope_theta", "merges", "factored", "mimetic", "joined"}),
+        **shape.model_dump(exclude=_NOT_IN_THE_CONFIG),
         vocab_size=len(codec.tokenizer),
         num_key_value_heads=shape.num_attention_heads,
         rope_parameters={"rope_type": "default", "rope_theta": shape.rope_theta},

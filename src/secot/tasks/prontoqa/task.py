@@ -12,10 +12,13 @@ from pydantic import Field
 from secot.files import Row
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, text_field, user
-from secot.tasks.prontoqa.generate import MAX_HOPS, random_problem
+from secot.tasks.prontoqa.generate import KINDS, MAX_HOPS, random_problem
 from secot.tasks.prontoqa.logic import Theory, sentences
 from secot.tasks.prontoqa.proofs import proof_steps
 from secot.tasks.reading.truth import TRUTH, read_truth
+
+QUERY_LEAD = "\nTrue or false:"
+INSTRUCTION = "\nEnd with true or false between <answer> and </answer>."
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class Options(Settings):
     train_hops: int = Field(default=5, ge=1, le=MAX_HOPS)
     """Training and validation proofs have 1 to this many hops."""
     test_hops: int = Field(default=10, ge=1, le=MAX_HOPS)
+    kinds: int = Field(default=40, ge=1, le=len(KINDS))
+    """Problems draw on this many made-up kinds, or on four for each hop if that is more."""
+    train_denials: float = Field(default=0.5, ge=0, le=1)
+    """The share of training queries that say "not". At a half, the label is the parity of two
+    signs, neither of which predicts it alone, and a model from scratch is slow to learn it."""
+    distractors: int = Field(default=0, ge=0)
+    """Half the training problems also list up to this many rules, about kinds that they leave
+    unused. These change no trace, and give a short proof the prompt of a long one."""
 
 
 class ProntoQA(Task[Problem]):
@@ -87,8 +98,18 @@ class ProntoQA(Task[Problem]):
             self.options.train_hops if split in ("train", "validation") else self.options.test_hops
         )
         hops = most if split == self.hardest()[0] else random.randint(1, most)
+        options = self.options
+        aids = (options.train_denials, options.distractors) if split == "train" else ()
         while True:
-            yield self.parse(random_problem(hops, random))
+            yield self.parse(random_problem(hops, random, options.kinds, *aids))
+
+    def augmentations(self) -> list[str]:
+        declared = []
+        if (denials := self.options.train_denials) != 0.5:
+            declared.append(f'{denials:.0%} of training queries say "not", against half in tests')
+        if most := self.options.distractors:
+            declared.append(f"half the training problems list up to {most} unrelated rules")
+        return declared
 
     def training_range(self) -> dict[str, tuple[float, float]]:
         return {"hops": (1, self.options.train_hops)}
@@ -97,10 +118,7 @@ class ProntoQA(Task[Problem]):
         return f"{self.options.test_hops}-hops", {"hops": self.options.test_hops}
 
     def prompt(self, problem: Problem) -> list[Message]:
-        return user(
-            f"{problem.question}\nTrue or false: {problem.statement}\n"
-            "End with true or false between <answer> and </answer>."
-        )
+        return user(f"{problem.question}{QUERY_LEAD} {problem.statement}{INSTRUCTION}")
 
     def check(self, problem: Problem, answer: str) -> Verdict:
         label = read_truth(answer)
