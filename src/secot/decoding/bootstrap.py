@@ -78,16 +78,18 @@ class Bootstrapper:
         steps = []
         for depth in range(1, len(gold) + 1):
             target = gold[:depth]
-            found = yield from together(
-                [self._expand(messages, prompt, space, path, target, seed) for path in frontier]
+            proposed = yield from together(
+                [self._propose(prompt, space, path, target, seed) for path in frontier]
             )
+            rewards = yield from self._rewards(messages, prompt, proposed)
+            found = [self._ranked({p: rewards[p] for p in paths}, target) for paths in proposed]
             step = [
                 Expansion(path[-1].state if path else root, [child[-1] for child in children])
                 for path, children in zip(frontier, found, strict=True)
             ]
-            rewards = {child: reward for children in found for child, reward in children.items()}
+            written = [child for children in found for child in children]
             self.tally.update(steps=1, branches=len(rewards))
-            self.gold_places[list(rewards).index(target) + 1] += 1
+            self.gold_places[written.index(target) + 1] += 1
             ranked = self._ranked(rewards, target)
             kept = {target[-1].state: target}
             for path in ranked:
@@ -97,16 +99,10 @@ class Bootstrapper:
             steps.append(mark_pruned(step, list(kept) if depth < len(gold) else []))
         return SearchTree(root, steps, gold)
 
-    def _expand(
-        self,
-        messages: Sequence[Message],
-        prompt: Ids,
-        space: Space | None,
-        path: Chain,
-        target: Chain,
-        seed: int,
+    def _propose(
+        self, prompt: Ids, space: Space | None, path: Chain, target: Chain, seed: int
     ) -> Search[dict[Chain, float]]:
-        """The children of one state with their rewards, in the order of writing."""
+        """The children of one state, each with the share of samples that mean the same."""
         meaning, on_gold = self.task.meaning, path == target[:-1]
         samples = self.settings.branches - on_gold
         proposed, counts = yield from self.stepper.propose(prompt, path, samples, seed)
@@ -118,21 +114,30 @@ class Bootstrapper:
             malformed=samples - counts.total(),
             duplicates=counts.total() + on_gold - len(children),
         )
-        paths = [(*path, branch) for branch in children.values()]
+        if on_gold:
+            counts[meaning(target[-1].action)] += 1
+        return {
+            (*path, branch): counts[key] / self.settings.branches
+            for key, branch in children.items()
+        }
+
+    def _rewards(
+        self, messages: Sequence[Message], prompt: Ids, proposed: Sequence[dict[Chain, float]]
+    ) -> Search[dict[Chain, float]]:
+        """Of all the branches of a step. A lone branch has no rival, so the model is not asked."""
+        shares = {path: share for children in proposed for path, share in children.items()}
+        paths = list(shares)
+        if len(paths) == 1:
+            return {paths[0]: 0.0}
         judged = self.stepper.judge(messages, paths, _QUESTION, ("Yes", "No"))
         if self.task.branch_ranking == "confidence":
-            shares = [
-                (counts[key] + (child == target)) / self.settings.branches
-                for key, child in zip(children, paths, strict=True)
-            ]
             useful = yield from judged
-            rewards = [math.sqrt(u[0] * share) for u, share in zip(useful, shares, strict=True)]
+            rewards = [math.sqrt(u[0] * shares[p]) for u, p in zip(useful, paths, strict=True)]
         else:
             both: list[Search[Any]] = [judged, self.stepper.likelihoods(prompt, paths)]
             useful, steps = yield from together(both)
             rewards = [s + math.log(u[0] + 1e-300) for u, s in zip(useful, steps, strict=True)]
-        by_path = dict(zip(paths, rewards, strict=True))
-        return {child: by_path[child] for child in self._ranked(by_path, target)}
+        return dict(zip(paths, rewards, strict=True))
 
     def _settle(self, branch: Branch, space: Space | None, path: Chain) -> Branch:
         """A proposal as the rules see it. Only the gold path may end the search."""
