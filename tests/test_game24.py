@@ -1,4 +1,5 @@
 from fractions import Fraction
+from itertools import permutations
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,9 @@ from support import public, refused, rows, run, save
 
 from secot.tasks import grade, load_task, read_problems
 from secot.tasks.arithmetic import OPERATIONS, evaluate
+from secot.traces.audit import audit
+from secot.traces.format import TraceFormat
+from secot.traces.writer import gold_completion
 
 TASK = load_task("game24")
 
@@ -106,3 +110,56 @@ def test_larger_numbers_are_added_to_training_alone():
     assert len(task.pool("train")) == 1200 + len(added) == task.split_sizes()["train"]
     assert all(task.pool(split) == TASK.pool(split) for split in ("validation", "test"))
     assert "14" in task.augmentations()[0]
+
+
+WHOLE = load_task("game24", {"moves": "whole", "order": "shuffled"})
+JUDGED = load_task("game24", {"moves": "judged", "order": "shuffled"})
+MARKED = TraceFormat(marked=True, search_width=24).resolve(JUDGED)
+
+
+def test_training_has_every_order_of_its_own_puzzles_and_of_no_other():
+    train = set(WHOLE.pool("train"))
+    puzzles = {tuple(sorted(puzzle)) for puzzle in train}
+    assert train == {order for puzzle in puzzles for order in permutations(puzzle)}
+    assert len(train) == WHOLE.split_sizes()["train"]
+    assert puzzles <= set(TASK.pool("train"))
+    assert (3, 3, 8, 8) not in puzzles
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_a_shuffled_split_holds_the_same_puzzles(split):
+    assert [tuple(sorted(puzzle)) for puzzle in WHOLE.pool(split)] == TASK.pool(split)
+    assert len(set(WHOLE.pool(split)) & set(TASK.pool(split))) < 0.2 * len(TASK.pool(split))
+
+
+def test_whole_moves_are_all_moves_but_those_to_a_fraction_or_below_zero():
+    for puzzle in [(0, 2, 2, 12), *WHOLE.pool("test")]:
+        whole, every = (task.space(puzzle) for task in (WHOLE, TASK))
+        if whole.moves(whole.root) != every.moves(every.root):
+            due = {b.state for b in every.moves(every.root) if not set("-/") & set(b.state)}
+            assert {branch.state for branch in whole.moves(whole.root)} == due
+            assert all(WHOLE.step_mistake(branch.action) for branch in whole.moves(whole.root))
+
+
+def test_a_judged_search_goes_on_from_the_first_move_that_leaves_a_way_to_24():
+    trace = gold_completion(JUDGED, (9, 2, 3, 1), MARKED)
+    assert "Step 1\n9 + 2 = 11\n1 3 11[SEP2]\n9 - 2 = 7\n1 3 7[SEP1][SEP3]\nStep 2" in trace
+    assert JUDGED.find_answer(trace) == "((9 - 2) + 1) * 3 = 24"
+
+
+@pytest.mark.parametrize("task", [WHOLE, JUDGED])
+def test_a_puzzle_that_needs_a_fraction_still_has_a_trace(task):
+    assert grade(task, (8, 3, 8, 3), gold_completion(task, (8, 3, 8, 3), MARKED))
+
+
+@pytest.mark.parametrize(
+    ("written", "kind"),
+    [
+        ("9 + 2 = 11\n1 3 11[SEP1]", "missed dead end"),
+        ("9 - 2 = 7\n1 3 7[SEP2]\n9 * 2 = 18\n1 3 18[SEP2]", "false dead end"),
+    ],
+)
+def test_the_audit_names_a_wrong_judgement(written, kind):
+    trace = f"<think>\nStep 1\n{written}[SEP3]"
+    verdict = grade(JUDGED, (9, 2, 3, 1), trace)
+    assert audit(JUDGED, (9, 2, 3, 1), trace, verdict, MARKED).kind == kind

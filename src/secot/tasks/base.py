@@ -57,7 +57,7 @@ class Task(ABC, Generic[P]):
     Options: ClassVar[type[Settings]] = Settings
     """The keys of `task_options`."""
 
-    state_style: ClassVar[StateStyle] = "shown"
+    state_style: StateStyle = "shown"
     state_noun: ClassVar[str] = "state"
     directions: ClassVar[tuple[Direction, ...]] = ("forward",)
     """The ways it can be searched. SE-CoT takes the first by default."""

@@ -1,17 +1,26 @@
 """Game of 24, in exact fractions. A state is the numbers left, as in `4/3 6 8`.
 
 The paper asks for 1,300 puzzles over 1-9, where only 404 are solvable; we use 1-13, with 1,362.
+
+A search of every move is too long for one sequence. With `moves: judged`, a marked SE-CoT tries the
+whole-number moves in turn, and goes on from the first that leaves a way to 24. For `9, 2, 3, 1`:
+
+    9 + 2 = 11   1 3 11[SEP2]
+    9 - 2 = 7    1 3 7[SEP1][SEP3]
+
+The paper's marks do not look ahead. In training the solver writes these; in a test, the model.
 """
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, permutations
 from pathlib import Path
-from typing import ClassVar, Literal
+from random import Random
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -24,6 +33,7 @@ from secot.tasks.base import UNPARSABLE, Direction, Message, Task, Verdict, user
 from secot.tasks.reading.expressions import EXPRESSION, read_expression
 
 Puzzle = tuple[int, ...]
+Moves = Literal["all", "whole", "judged"]
 
 _WHOLE = re.compile(r"[0-9]{1,9}(?:\.0)?")
 _VALUE = r"(-?[0-9]{1,12}(?:/[1-9][0-9]{0,11})?)"
@@ -40,6 +50,11 @@ class Options(Settings):
     prompt: Literal["full", "compact"] = "full"
     train_largest: int = Field(default=13, ge=13, le=24)
     """Training also has every solvable puzzle with numbers up to this one."""
+    order: Literal["ascending", "shuffled"] = "ascending"
+    """With shuffled, training has every order of a puzzle's numbers, and other splits have one."""
+    moves: Moves = "all"
+    """`whole` leaves out fractions and negative numbers. `judged` also calls a move dead if it
+    leaves no way to 24, and stops at the first that does. Both write the state after each move."""
 
 
 class Game24(Task[Puzzle]):
@@ -47,10 +62,14 @@ class Game24(Task[Puzzle]):
 
     Options = Options
     answer_form = EXPRESSION
-    state_style = "hidden"
     search_width = 5
     axes = ("numbers",)
     published: ClassVar = {"SE-CoT": 0.47, "ToT": 0.17}
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(options)
+        self._pools: dict[str, list[Puzzle]] = {}
+        self.state_style = "hidden" if self.options.moves == "all" else "shown"
 
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
         """The columns of 24.csv are known in any case, and in any kind of file."""
@@ -85,10 +104,27 @@ class Game24(Task[Puzzle]):
         return {"numbers": len(problem), "largest number": max(problem)}
 
     def split_sizes(self) -> dict[str, int]:
-        train = 1200 + len(_beyond_cards(self.options.train_largest))
+        if self.options.order == "ascending" and self.options.moves == "all":
+            train = 1200 + len(_beyond_cards(self.options.train_largest))  # Without solving them.
+        else:
+            train = len(self.pool("train"))
         return {"train": train, "validation": 62, "test": 100, "five-numbers": 100}
 
     def pool(self, split: str) -> Sequence[Puzzle]:
+        if split not in self._pools:
+            self._pools[split] = self._arranged(split, self._ascending(split))
+        return self._pools[split]
+
+    def _arranged(self, split: str, puzzles: list[Puzzle]) -> list[Puzzle]:
+        if split == "train" and self.options.moves != "all":
+            puzzles = [puzzle for puzzle in puzzles if _has_whole_solution(_state(puzzle))]
+        if self.options.order == "ascending":
+            return puzzles
+        if split == "train":
+            return sorted({order for p in puzzles for order in permutations(p)}, key=stable_hash)
+        return [tuple(Random(stable_hash(p)).sample(p, len(p))) for p in puzzles]
+
+    def _ascending(self, split: str) -> list[Puzzle]:
         if split == "five-numbers":
             return _solvable(5, 1000)
         test = self._ranked_test() if self.options.source else _solvable(4)[:100]
@@ -98,10 +134,16 @@ class Game24(Task[Puzzle]):
         return {"test": test, "validation": rest[:62]}[split]
 
     def augmentations(self) -> list[str]:
-        largest = self.options.train_largest
-        if largest == 13:
-            return []
-        return [f"training also has the puzzles with numbers from 14 to {largest}"]
+        declared = []
+        if (largest := self.options.train_largest) > 13:
+            declared.append(f"training also has the puzzles with numbers from 14 to {largest}")
+        if self.options.order == "shuffled":
+            declared.append("training has each puzzle in every order of its numbers")
+        if self.options.moves != "all":
+            declared.append("training leaves out fractions, and the puzzles that need one")
+        if self.options.moves == "judged":
+            declared.append("in training traces, the solver marks each move that cannot lead to 24")
+        return declared
 
     def _ranked_test(self) -> list[Puzzle]:
         ranked = {}
@@ -143,11 +185,18 @@ class Game24(Task[Puzzle]):
             return answer
 
     def space(self, problem: Puzzle, direction: Direction = "forward") -> "NumberSpace":
-        return NumberSpace(_state(problem))
+        if self._needs_all_moves(problem):
+            return NumberSpace(_state(problem))
+        # The root keeps the prompt's order, so that each order has a search of its own.
+        return NumberSpace(" ".join(map(str, problem)), self.options.moves)
+
+    def _needs_all_moves(self, problem: Puzzle) -> bool:
+        return self.options.moves == "all" or not _has_whole_solution(_state(problem))
 
     def gold(self, problem: Puzzle, direction: Direction = "forward") -> Sequence[Branch]:
-        path, state = [], _state(problem)
-        while branch := _winning_move(state):
+        winning_move = _winning_move if self._needs_all_moves(problem) else _winning_whole_move
+        path, state = [], self.space(problem).root
+        while branch := winning_move(state):
             path.append(branch)
             state = branch.state
         return path
@@ -192,12 +241,15 @@ class Game24(Task[Puzzle]):
 
 
 class NumberSpace:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, kind: Moves = "all") -> None:
+        self.root, self.kind = root, kind
 
     def moves(self, state: str) -> Sequence[Branch]:
-        well_formed = re.fullmatch(rf"{_VALUE}( {_VALUE}){{0,9}}", state)
-        return _moves(state) if well_formed else ()
+        if not re.fullmatch(rf"{_VALUE}( {_VALUE}){{0,9}}", state):
+            return ()
+        if self.kind == "all":
+            return _moves(state)
+        return _judged_moves(state) if self.kind == "judged" else _whole_moves(state)
 
 
 def _state(numbers: Sequence[int | Fraction]) -> str:
@@ -239,6 +291,45 @@ def _wins(state: str) -> bool:
     ad, bc = a * d, b * c
     by_sum_or_product = 24 * b * d in (ad + bc, ad - bc, bc - ad, a * c)
     return by_sum_or_product or (ad != 0 and (ad == 24 * bc or bc == 24 * ad))
+
+
+@lru_cache(maxsize=50_000)
+def _whole_moves(state: str) -> tuple[Branch, ...]:
+    """Each pair in turn, with its larger number first."""
+    if not state.replace(" ", "").isdecimal():
+        return ()
+    numbers = [int(word) for word in state.split()]
+    branches: dict[str, Branch] = {}
+    for i, j in combinations(range(len(numbers)), 2):
+        small, large = sorted((numbers[i], numbers[j]))
+        rest = [n for k, n in enumerate(numbers) if k not in (i, j)]
+        results = {"+": large + small, "-": large - small, "*": large * small}
+        if small and large % small == 0:
+            results["/"] = large // small
+        for symbol, result in results.items():
+            status: Status = "live" if rest else "goal" if result == 24 else "dead"
+            action = f"{large} {symbol} {small} = {result}"
+            branches[action] = Branch(action, _state([*rest, result]), status)
+    return tuple(branches.values())
+
+
+@lru_cache(maxsize=500_000)
+def _winning_whole_move(state: str) -> Branch | None:
+    return next((b for b in _whole_moves(state) if _has_whole_solution(b.state)), None)
+
+
+def _has_whole_solution(state: str) -> bool:
+    return state == "24" or _winning_whole_move(state) is not None
+
+
+def _judged_moves(state: str) -> tuple[Branch, ...]:
+    """The whole moves as far as the first that wins. Those before it are dead."""
+    branches: list[Branch] = []
+    for branch in _whole_moves(state):
+        if _has_whole_solution(branch.state):
+            return (*branches, branch)
+        branches.append(branch._replace(status="dead"))
+    return tuple(branches)
 
 
 @cache

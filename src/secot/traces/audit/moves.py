@@ -12,7 +12,7 @@ from secot.search.tree import Space
 from secot.traces.audit.backtrack import Edge, backtrack_mistakes
 from secot.traces.audit.lines import Auditor, Mistake, past_the_goal
 from secot.traces.audit.turns import way_on, wrong_turn
-from secot.traces.format import BACKTRACK, LIVE, TERMINAL
+from secot.traces.format import BACKTRACK, DEAD, LIVE, TERMINAL
 from secot.traces.parser import Line, TraceStep
 
 
@@ -46,12 +46,13 @@ class _Walk:
     def follow(self, steps: list[TraceStep]) -> Iterator[Mistake]:
         for number, step in enumerate(steps, 1):
             legal = _LegalMoves(self.auditor, self.space, self.frontiers[-1])
+            can_prune = legal.live > (self.auditor.trace_format.search_width or 0)
             claims_goal = any(line.marker == TERMINAL for line in step.lines)
             taken: dict[Edge, None] = {}
             for line in step.lines:
                 matches = legal.spelt_by(line)
                 if not self.auditor.proposed:
-                    yield from self._broken_rule(number, line, matches, claims_goal)
+                    yield from self._broken_rule(number, line, matches, claims_goal, can_prune)
                 taken |= dict.fromkeys(matches)
             self.edges.append(list(taken))
             self.at_goal = any(edge.branch.status == "goal" for edge in taken)
@@ -61,7 +62,7 @@ class _Walk:
             self.frontiers.append(list(dict.fromkeys(live)))
 
     def _broken_rule(
-        self, number: int, line: Line, matches: list[Edge], claims_goal: bool
+        self, number: int, line: Line, matches: list[Edge], claims_goal: bool, can_prune: bool
     ) -> Iterator[Mistake]:
         auditor, place = self.auditor, (line.start, line.end)
         if not matches:
@@ -82,6 +83,7 @@ class _Walk:
             line.marker == TERMINAL
             or (branch.status == "goal" and not claims_goal)
             or (branch.status == "dead" and line.marker == LIVE)
+            or (line.marker == DEAD and "dead" not in branches and not can_prune)
         ):
             yield from auditor.wrong_marker(number, line, branch)
 
@@ -109,8 +111,10 @@ class _LegalMoves:
     def __init__(self, auditor: Auditor, space: Space, states: list[str]) -> None:
         self.auditor = auditor
         self.by_action: dict[str, dict[str | None, list[Edge]]] = defaultdict(dict)
+        self.live = 0
         for state in states:
             for branch in space.moves(state):
+                self.live += branch.status == "live"
                 by_state = self.by_action[auditor.task.meaning(branch.action)]
                 shown = branch.state if auditor.shows_state else None
                 by_state.setdefault(shown, []).append(Edge(state, branch))
