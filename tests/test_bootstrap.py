@@ -1,11 +1,20 @@
+from collections import Counter
+from itertools import pairwise
+from random import Random
+
 import pytest
 from support import document, gsm8k_source, rows, run
 
+from secot.data.splits import split_problems
+from secot.decoding.bootstrap import Bootstrapper, BootstrapSettings
+from secot.decoding.stepper import Proposals, Stepper
 from secot.engines.transformers_engine import TransformersEngine
 from secot.errors import UserError
+from secot.scratch.tiny import TinyShape, tiny_codec
 from secot.study.cell import schedule_study
 from secot.study.design import Design
 from secot.tasks import load_task
+from secot.traces.format import TraceFormat
 from secot.traces.parser import parse_trace
 
 
@@ -55,6 +64,41 @@ def test_the_gold_path_survives_the_narrowest_beam_and_duplicates_go(sums, tmp_p
     assert (found["gold_position"] == {"1": 1}) == (order == "gold-first")
     assert run("score", task="gsm8k", answers=tmp_path / "train.jsonl", out=tmp_path / "score")
     assert document(tmp_path / "score/summary.json")["correct"] == 6
+
+
+class EveryMove(Stepper):
+    """Stands in for a model that proposes each move of one space, and rates them at random."""
+
+    space = None
+
+    def propose(self, prompt, path, samples, seed):
+        yield from ()
+        moves = self.space.moves(path[-1].state if path else self.space.root)
+        return Proposals(list(moves), Counter(self.task.meaning(m.action) for m in moves))
+
+    def judge(self, problem, paths, question, words):
+        yield from ()
+        return [[Random(str(path)).random()] for path in paths]
+
+    def likelihoods(self, prompt, paths):
+        yield from ()
+        return [0.0] * len(paths)
+
+
+def test_states_are_expanded_in_the_order_that_the_last_step_wrote_them():
+    task, codec = load_task("prontoqa"), tiny_codec([], [], TinyShape())
+    trace_format = TraceFormat().resolve(task)
+    bootstrapper = Bootstrapper(None, codec, task, trace_format, BootstrapSettings(), [], 0)
+    bootstrapper.stepper = EveryMove(codec, task, trace_format, 1, 1)
+    trees = []
+    for problem, _ in split_problems(task, "10-hops", 0, range(3)):
+        bootstrapper.stepper.space = problem.theory
+        trees += bootstrapper.trees([problem])
+    pairs = [pair for tree in trees for pair in pairwise(tree.steps)]
+    assert sum(len(step) > 1 and len(following) > 1 for step, following in pairs) > 3
+    for step, following in pairs:
+        written = iter(branch.state for expansion in step for branch in expansion.branches)
+        assert all(expansion.state in written for expansion in following)  # A subsequence.
 
 
 @pytest.mark.parametrize(

@@ -90,12 +90,12 @@ class Bootstrapper:
             written = [child for children in found for child in children]
             self.tally.update(steps=1, branches=len(rewards))
             self.gold_places[written.index(target) + 1] += 1
-            ranked = self._ranked(rewards, target)
             kept = {target[-1].state: target}
-            for path in ranked:
+            for path in self._ranked(rewards, target):
                 if path[-1].status == "live" and len(kept) < self.settings.beam:
                     kept.setdefault(path[-1].state, path)
-            frontier = [path for path in ranked if path in kept.values()]
+            # Rewards choose the states, but a trace names no parents, so their order must stay.
+            frontier = [path for path in written if path in kept.values()]
             steps.append(mark_pruned(step, list(kept) if depth < len(gold) else []))
         return SearchTree(root, steps, gold)
 
