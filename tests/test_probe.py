@@ -1,8 +1,20 @@
 from math import exp
 from random import Random
+from runpy import run_path
 
 import pytest
-from support import ROOT, SMALL, SUMS, document, gsm8k_source, plain_logprobs, refused, rows, run
+from support import (
+    ROOT,
+    SMALL,
+    SUMS,
+    document,
+    gsm8k_source,
+    plain_logprobs,
+    refused,
+    rows,
+    run,
+    save,
+)
 
 from secot.data.splits import split_problems
 from secot.engines.base import Scores
@@ -61,6 +73,25 @@ def test_batches_and_leaving_out_the_gap_change_nothing_else(probed, tmp_path):
         assert one["i_eff"] == pytest.approx(other["i_eff"], abs=1e-3)
         assert one["plan"] == other["plan"]
         assert one["spectral_gap"] is None
+
+
+def test_problems_with_long_guidance_can_be_left_out(probed, tmp_path):
+    every = list(read_probed(probed[1]))
+    options = probed[0] | {"rollouts": 1, "rare_effort": 0, "spectral_gap": False}
+    kept = read_probed(run("probe", out=tmp_path / "short", max_guidance_steps=1, **options))
+    short = [problem.id for problem in every if problem.steps == 1]
+    assert [problem.id for problem in kept] == short
+    assert 0 < len(short) < len(every)
+
+    long = save(tmp_path / "long.jsonl", [p.problem for p in every if p.steps > 1])
+    options = {"model": options["model"], "problems": long, "out": tmp_path / "none"}
+    refused("longer than 1", "probe", max_guidance_steps=1, **options)
+
+
+def test_the_example_of_controls_begins_with_the_probes_own_comparison(probed, capsys):
+    run_path(str(ROOT / "examples/reach_controls.py"))["print_controls"](probed[1])
+    own = document(probed[1] / "summary.json")["fit"]["predictors"]["I_eff"]["held_out_loss"]
+    assert capsys.readouterr().out.splitlines()[1] == f"  {own:.3f} from I_eff"
 
 
 def test_grpo_reads_the_plan(probed, trained, tmp_path):

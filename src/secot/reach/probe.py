@@ -48,6 +48,8 @@ class ProbeSettings(SetupSettings):
 
     count: int | None = Field(default=100, ge=1)
     """At most this many problems from the file and from each split."""
+    max_guidance_steps: int | None = Field(default=None, ge=1)
+    """Leave out those of them with longer guidance. A problem's cost grows with its square."""
     rollouts: int = Field(default=32, ge=1, le=100_000)
     """Per problem and curriculum stage."""
     temperature: float = Field(default=1, ge=0.01, le=100)
@@ -79,9 +81,21 @@ class ProbeSettings(SetupSettings):
         )
 
 
+def _guide(setup: Setup, item: Item) -> Guide:
+    return Guide(setup.task, item.problem, setup.trace_format, setup.codec, setup.examples)
+
+
+def _short_enough(setup: Setup, most_steps: int | None) -> list[Item]:
+    if most_steps is None:
+        return setup.items
+    items = [item for item in setup.items if len(_guide(setup, item).steps) <= most_steps]
+    if not items:
+        raise UserError(f"max_guidance_steps: every problem's guidance is longer than {most_steps}")
+    return items
+
+
 def probe_problem(settings: ProbeSettings, setup: Setup, item: Item) -> Search[ProbedProblem]:
-    task, temperature = setup.task, settings.temperature
-    guide = Guide(task, item.problem, setup.trace_format, setup.codec, setup.examples)
+    task, temperature, guide = setup.task, settings.temperature, _guide(setup, item)
     walker = Walker(
         guide, settings.radius, settings.max_new_tokens, settings.horizon, settings.draft
     )
@@ -185,6 +199,7 @@ def probe(settings: ProbeSettings) -> Row:
     setup = Setup.of(settings, ["train"], untrained_shots=2)
     if (trace := setup.trace_format.trace) not in ("cot", "se-cot"):
         raise UserError(f"the probe follows steps in one reply, and {trace} has none")
+    chosen = _short_enough(setup, settings.max_guidance_steps)
     with open_run(settings.out, "probe", settings, setup.inputs) as run:
         if run.finished:
             return ProbeSummary.read(run.folder).dump()
@@ -196,7 +211,7 @@ def probe(settings: ProbeSettings) -> Row:
         journal = run.folder / ".journal.jsonl"
         with open_engine(settings.model, settings) as engine:
             saving = journal, settings.chunk, settings.save_minutes
-            rows = resumably(engine, setup.items, work, *saving, "probe")
+            rows = resumably(engine, chosen, work, *saving, "probe")
         probed = [ProbedProblem.of(row) for row in rows]
         plan = [
             {"id": p.id, "split": p.split, "problem": p.problem, **p.plan.dump()} for p in probed
