@@ -13,7 +13,7 @@ from secot.data.splits import split_problems
 from secot.files import stable_hash
 from secot.scratch.hook import augmented_columns
 from secot.tasks import content_key, grade, load_task, read_problems
-from secot.tasks.gridworld.generate import random_worlds
+from secot.tasks.gridworld.generate import random_worlds, turned
 from secot.tasks.gridworld.world import MOVES, cell_of
 from secot.traces.format import DEAD, TraceFormat
 from secot.traces.parser import parse_trace
@@ -177,6 +177,19 @@ def test_mazes_have_long_paths_in_small_grids_and_only_in_training():
         assert [*split_problems(task, split, 0, range(9))] == [
             *split_problems(TASK, split, 0, range(9))
         ]
+
+
+def test_a_turned_world_is_of_the_largest_size_and_has_every_move_reversed():
+    task = load_task("gridworld", {"turned": 0.5, "train_size": 5})
+    worlds = [task.parse(task.dump(w)) for w, _ in split_problems(task, "train", 0, range(100))]
+    upside_down = [world for world in worlds if world.start > world.goal]
+    assert 35 < len(upside_down) < 65
+    opposite = {"up": "down", "down": "up", "left": "right", "right": "left"}
+    for world in upside_down:
+        upright = turned(world)
+        assert (world.width, world.height, upright.start) == (5, 5, (world.x, world.y))
+        moves = [opposite[branch.action] for branch in task.gold(upright, "forward")]
+        assert task.check(world, " ".join(moves)).failure is None
 
 
 def test_a_depth_first_search_of_worlds_with_loops_is_refused(tmp_path):

@@ -1,31 +1,48 @@
-# Three ways to train on hard problems only, with equal numbers of rollouts. A problem is hard if
-# 128 unguided rollouts all fail. The start knows worlds up to 4x4, and evaluation is unguided.
+# The start knows the authors' worlds and a few mazes. Turned upside down, a 5x5 world is as hard
+# for a solver, but out of the start's reach. Both methods train on the same mix of the two
+# kinds, with equal numbers of rollouts, and evaluation is unguided.
 title: Does guidance help where no rollout succeeds?
+seeds: [7]
 tasks:
   gridworld:
-    task_options: {prompt: compact, extent: 6, train_size: 6, test_size: 6}
+    task_options: {prompt: compact, extent: 6, train_size: 5, test_size: 5}
     tests:
-      corners: {}
-      anywhere: {task_options: {family: anywhere}}
-      loops: {task_options: {family: loops}}
-data: {trace: cot, count: 8000, task_options: {train_size: 4}}
+      turned: {task_options: {turned: 1}}
+      corners: {task_options: {turned: 0}}
+      anywhere: {task_options: {turned: 0, family: anywhere}}
+      loops: {task_options: {turned: 0, family: loops}}
+data:
+  trace: cot
+  task_options: {mazes: 0.1}
+  sizes: {train: 14400, validation: 0, test: 0, 5x5: 0}
 sft:
   config: configs/sft/tiny.yaml
-  max_steps: 1000
+  tiny: {head_dim: 32, num_attention_heads: 3, joined: true}
+  max_steps: 900
   per_device_train_batch_size: 16
-  train_sampling_strategy: random
+  bf16: true
+  export_dtype: float32
   candidates: 1
-  tiny: {head_dim: 32, num_attention_heads: 3}
+probe:
+  task_options: &mix {mazes: 0, turned: 0.75}
+  count: 128
+  rollouts: 8
+  rare_effort: 0
+  max_new_tokens: 90
 grpo:
   config: configs/grpo/tiny.yaml
-  count: 300
-  only_hard: true
+  task_options: *mix
+  max_steps: 80
+  per_device_train_batch_size: 256
+  max_completion_length: 90
+  bf16: true
+  export_dtype: float32
   no_signal_steps: 0
-  task_options: {train_size: 5}
-eval: {sizes: {test: 400}, task_options: {test_size: 5}, max_new_tokens: 200}
+  logging_steps: 8
+  keep_candidates: true
+eval: {sizes: {test: 400}, max_new_tokens: 110}
 methods:
   sft: {}
-  grpo: {from: sft, grpo: {guidance: none}}
-  pope: {from: sft, grpo: {guidance: pope}}
-  curriculum: {from: sft, grpo: {guidance: curriculum}}
+  curriculum: {from: sft, probe: {}, grpo: {guidance: curriculum}}
+  grpo: {from: sft, probe: {}, grpo: {guidance: none}}
 jobs: 2

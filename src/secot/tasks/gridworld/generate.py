@@ -5,6 +5,7 @@ a search ends without reading the prompt. The other families put the start and t
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from random import Random
 
 from secot.tasks.gridworld.world import MOVES, Cell, World
@@ -34,6 +35,21 @@ def random_worlds(
         world = World(x, y, width, height, start, goal, (*blocked[pits:],), (*blocked[:pits],))
         if family not in _CAN_BE_UNSOLVABLE or world.start in world.distances:
             yield world
+
+
+def turned(world: World) -> World:
+    """The world upside down, in the same place. Its search is as hard, with every move reversed."""
+
+    def opposite(cell: Cell) -> Cell:
+        return 2 * world.x + world.width - 1 - cell[0], 2 * world.y + world.height - 1 - cell[1]
+
+    return replace(
+        world,
+        start=opposite(world.start),
+        goal=opposite(world.goal),
+        walls=tuple(map(opposite, world.walls)),
+        pits=tuple(map(opposite, world.pits)),
+    )
 
 
 def _layout(family: str, width: int, height: int, random: Random) -> tuple[list[Cell] | None, Ends]:

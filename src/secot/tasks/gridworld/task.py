@@ -11,7 +11,7 @@ from secot.files import Row
 from secot.settings import Settings
 from secot.tasks.base import UNPARSABLE, Direction, Message, Picture, Task, Verdict, user
 from secot.tasks.gridworld import wording
-from secot.tasks.gridworld.generate import random_worlds
+from secot.tasks.gridworld.generate import random_worlds, turned
 from secot.tasks.gridworld.moves import PATH, read_moves
 from secot.tasks.gridworld.world import (
     MOVES,
@@ -40,6 +40,8 @@ class Options(Settings):
     prompt: Literal["full", "compact"] = "full"
     mazes: float = Field(default=0, ge=0, le=1)
     """This share of training worlds are mazes, whose paths are as long as a larger grid's."""
+    turned: float = Field(default=0, ge=0, le=1)
+    """This share of worlds are of the largest size, and turned by 180 degrees."""
 
     # The rest change only training prompts: see `secot.scratch`.
     decoys: int = Field(default=0, ge=0)
@@ -121,6 +123,9 @@ class Gridworld(Task[World]):
         family, sides = self.options.family, self._sides(split)
         if split == "train" and self.options.mazes and random.random() < self.options.mazes:
             family, sides = "maze", sides[-3:]
+        elif self.options.turned and random.random() < self.options.turned:
+            worlds = random_worlds(family, sides[-1], sides[-1], self.options.extent, random)
+            return map(turned, worlds)
         width, height = random.choices(sides, k=2)
         return random_worlds(family, width, height, self.options.extent, random)
 
