@@ -6,7 +6,7 @@ tasks:
     tests:
       corners: {task_options: {family: tree}}
       anywhere: {task_options: {family: anywhere}}
-      loops: {task_options: {family: loops}}
+      loops: {task_options: {family: loops}, sizes: {60x60: 10}, max_new_tokens: 45000}
 data: {trace: se-cot-tree, sizes: {validation: 0, test: 0, 60x60: 0}}
 sft: {config: configs/sft/tiny.yaml, per_device_train_batch_size: 12, bf16: true, candidates: 1}
 eval: {sizes: {60x60: 30}, block_tokens: 32}
