@@ -37,6 +37,16 @@ def test_work_that_times_itself_needs_no_turn_to_warm_up():
     assert row["success"] == 0.5
 
 
+@pytest.mark.skipif(sides.ON_GPU, reason="a GPU's profile names operators")
+def test_a_missed_target_says_where_our_time_went():
+    def busy():
+        return Outcome(sum(range(5 * 10**6)), seconds=2)
+
+    case = Case("case", 1, 2, lambda: busy, {"peer": lambda: lambda: Outcome(0, seconds=1)})
+    [(name, share), *_] = measure(case, 1, profiled=True)["profile"].items()
+    assert name.endswith("busy") and share > 0.8
+
+
 def test_processor_time_counts_a_childs_work_and_no_waiting():
     if clock.clock_name() == "wall":
         pytest.skip("with a GPU or several threads, the clock is the wall's")
@@ -53,6 +63,7 @@ def test_json_rows_of_a_users_checkpoint_against_vllm(trained):
     command = program("bench", "probe", "--json", model=model, count=2, repeats=1)
     [row] = json.loads(execute(command, env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}).stdout)
     assert row["peer"].startswith("vLLM" if sides.HAS_VLLM else "transformers")
+    assert row["clock"] == clock.clock_name()  # n-gram speculation once added a thread.
     assert (row["agree"], row["pretrained"], row["model"]) == (True, False, model)
 
 

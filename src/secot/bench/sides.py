@@ -52,18 +52,20 @@ _transformers = cache(Transformers)
 def peer_sides(
     exam: Exam, script: Callable[[Exam, Backend], Outcome], shares_prompts: bool = True
 ) -> dict[str, Side]:
-    """Where requests share their prompts, transformers, which has no prefix cache, is left out."""
-    backends: dict[str, Callable[[], Backend]] = {}
+    """Where requests share their prompts, transformers, which has no prefix cache, is left out.
+
+    All are loaded now, so that vLLM's idle threads weigh on both sides alike.
+    """
+    backends: dict[str, Backend] = {}
     if HAS_VLLM:
-        backends["vLLM"] = partial(_vllm, exam.model, False)
-        backends["vLLM with n-gram speculation"] = partial(_vllm, exam.model, True)
+        backends["vLLM"] = _vllm(exam.model, False)
+        backends["vLLM with n-gram speculation"] = _vllm(exam.model, True)
     if not (HAS_VLLM and shares_prompts):
         for rows in (16, 128) if ON_GPU or exam.size > 16 else (16,):
-            backends[f"transformers, batches of {rows}"] = partial(_transformers, exam.model, rows)
+            backends[f"transformers, batches of {rows}"] = _transformers(exam.model, rows)
 
-    def side(load: Callable[[], Backend]) -> Callable[[], Outcome]:
-        backend = load()
+    def side(backend: Backend) -> Callable[[], Outcome]:
         backend.forget()
         return partial(script, exam, backend)
 
-    return {name: partial(side, load) for name, load in backends.items()}
+    return {name: partial(side, backend) for name, backend in backends.items()}

@@ -3,9 +3,9 @@
 import gc
 import math
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from multiprocessing import get_context
 from statistics import median
@@ -15,6 +15,7 @@ import psutil
 import torch
 
 from secot.bench.clock import clock_name, now
+from secot.bench.profiles import operator_shares, sampled
 from secot.files import Row
 
 _ENOUGH_SECONDS = 8
@@ -74,12 +75,13 @@ class _Turn(NamedTuple):
     seconds: float
     mebibytes: float
     outcome: Outcome
+    profile: dict[str, float]
 
 
-def _turn(side: Side) -> _Turn:
+def _turn(side: Side, profiled: bool = False) -> _Turn:
     if isinstance(side, Apart):
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
-            return child.submit(_turn, side.side).result()
+            return child.submit(_turn, side.side, profiled).result()
     gc.collect()  # The last turn's model may still hold its memory.
     work = side()
     gc.collect()
@@ -93,17 +95,19 @@ def _turn(side: Side) -> _Turn:
     threading.Thread(target=watch, daemon=True).start()
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
+    profile: dict[str, float] = {}
     start = now()
-    outcome = work()
+    with sampled(profile) if profiled and not on_gpu else nullcontext():
+        outcome = work()
     seconds = now() - start
     done.set()
     peak = torch.cuda.max_memory_allocated() if on_gpu else max(resident)
-    return _Turn(outcome.seconds or seconds, peak / 2**20, outcome)
+    return _Turn(outcome.seconds or seconds, peak / 2**20, outcome, profile)
 
 
-def measure(case: Case, repeats: int) -> Row:
+def measure(case: Case, repeats: int, profiled: bool = False) -> Row:
     """A first turn warms each side up, and picks the peer. A long or warm one counts."""
-    first = _turn(case.ours)
+    first = _turn(case.ours, profiled)
     trials = {name: _turn(side) for name, side in case.peers.items()}
     peer = min(trials, key=lambda name: trials[name].seconds)
     is_warm = first.outcome.seconds is not None
@@ -128,19 +132,7 @@ def measure(case: Case, repeats: int) -> Row:
     outcomes = first.outcome, trials[peer].outcome
     row |= {"clock": clock_name(), "success": outcomes[0].success}
     row |= {"peer_success": outcomes[1].success, "agree": case.agree and case.agree(*outcomes)}
+    if profiled and row["ratio"] < (case.target or 0):
+        on_gpu = torch.cuda.is_available()
+        row["profile"] = operator_shares(case.ours()) if on_gpu else first.profile
     return row | case.facts
-
-
-def profile(case: Case) -> dict[str, float]:
-    """The shares of our side's time that its costliest torch operators take."""
-    work = case.ours()
-    with torch.profiler.profile() as profiler:
-        start = time.perf_counter()
-        work()
-        total = (time.perf_counter() - start) * 1e6
-    shares = {
-        e.key: max(e.self_cpu_time_total, e.self_device_time_total) / total
-        for e in profiler.key_averages()
-    }
-    shares["outside torch"] = max(0, 1 - sum(shares.values()))
-    return {key: round(shares[key], 2) for key in sorted(shares, key=lambda key: -shares[key])[:5]}

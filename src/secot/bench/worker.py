@@ -16,7 +16,7 @@ from secot.files import Row, read_json, write_json
 
 def rows_of(name: str, part: str, settings: BenchSettings, folder: Path) -> Iterator[Row]:
     from secot.bench.inputs import Inputs
-    from secot.bench.timing import measure, profile
+    from secot.bench.timing import measure
 
     seen = set()
     for case in pkgutil.resolve_name(f"secot.bench.{part}")(Inputs(folder, settings)):
@@ -24,9 +24,7 @@ def rows_of(name: str, part: str, settings: BenchSettings, folder: Path) -> Iter
             continue
         seen.add(case.case)
         row: Row = {"name": name, "model": None, "pretrained": False}
-        row |= measure(case, settings.repeats)
-        if settings.profile and row["ratio"] < (case.target or 0):
-            row["profile"] = profile(case)
+        row |= measure(case, settings.repeats, settings.profile)
         print(line(row), flush=True)
         yield row
 

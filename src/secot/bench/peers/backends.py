@@ -1,5 +1,6 @@
 """Sampling and scoring with vLLM or with transformers, for the peers' scripts."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -78,6 +79,9 @@ def vllm_options(ngram: bool) -> dict[str, Any]:
 
 class Vllm(Backend):
     def __init__(self, path: str, ngram: bool, **options: Any) -> None:
+        # n-gram lookups run on numba, which through OpenMP would change torch's number of threads.
+        os.environ.setdefault("NUMBA_THREADING_LAYER", "workqueue")
+        os.environ.setdefault("NUMBA_NUM_THREADS", "1")
         from vllm import LLM
 
         super().__init__(path)
