@@ -9,7 +9,12 @@ tasks:
       learning_rate: 2.0e-4
       lr_scheduler_kwargs: {num_decay_steps: 40}
       warmup_steps: 5
-    probe: {sizes: {test: 220}, max_guidance_steps: 3, temperature: 0.7, max_new_tokens: 220}
+    probe:
+      splits: [test]
+      count: 220
+      max_guidance_steps: 3
+      temperature: 0.7
+      max_new_tokens: 220
   gridworld:
     task_options: {family: mixed, extent: 10, train_size: 5, test_size: 7}
     data: {count: 1120}
