@@ -1,3 +1,4 @@
+import json
 from random import Random
 
 import pytest
@@ -202,3 +203,14 @@ def test_saved_proofs_without_markers_are_scored(tmp_path):
     answers = ROOT / "tests/cases/prontoqa-plain-proofs.jsonl"
     out = run("score", task="prontoqa", answers=answers, out=tmp_path)
     assert [row["scores"] for row in rows(out / "samples.jsonl")] == [{"proof": True}] * 2
+
+
+def test_a_run_on_an_earlier_generators_problems_is_not_taken_for_this_one(tmp_path):
+    drawing = {"task": "prontoqa", "count": 2, "out": tmp_path / "drawn"}
+    record = document(run("data", **drawing) / "run.json")
+    (tmp_path / "drawn/run.json").write_text(json.dumps(record | {"inputs": {}}))  # As of 0.1.0.
+    refused("different generated problems", "data", **drawing)
+    given = run(
+        "data", task="prontoqa", problems=tmp_path / "drawn/train.jsonl", out=tmp_path / "b"
+    )
+    assert list(document(given / "run.json")["inputs"]) == ["problems"]

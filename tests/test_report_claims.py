@@ -83,6 +83,16 @@ def test_how_training_ended(rates, losses, answer):
     )
 
 
+def test_an_export_of_the_starting_weights_is_named():
+    points = [
+        ValidationPoint(step=step, count=99, rate=rate, low=rate - 0.05, high=rate + 0.05)
+        for step, rate in enumerate((0.9, 0.2, 0.2))
+    ]
+    start = result(checkpoint=STORED.procedure.checkpoint.but(validation=points, step=0))
+    assert "In 1 of 2 runs of a, no step of training beat" in said(a=[start, result()])
+    assert convergence(Method("a", [start])).answer == "got worse"
+
+
 def test_a_command_loses_its_secrets_and_nothing_else():
     options = {
         "secret_length": 6,

@@ -100,7 +100,7 @@ def _whole_card(folder: Path) -> DataCard:
 
 
 def _input_hashes(settings: DataSettings, task: Task[Any]) -> dict[str, str]:
-    inputs = source_hashes(task)
+    inputs = source_hashes(task, draws=not settings.file)
     if settings.problems:
         inputs["problems"] = file_hash(settings.problems)
     if settings.traces:

@@ -109,7 +109,8 @@ def questions_for(
     keys = {content_key(task, item.problem) for item in items} if shots else ()
     examples = as_turns(task, training_examples(task, shots, settings.seed, keys), trace_format)
 
-    inputs = {} if given else source_hashes(task)
+    draws = bool(shots or (not given and any(drawn_sizes(settings, task, splits).values())))
+    inputs = {} if given else source_hashes(task, draws)
     if settings.problems:
         inputs["problems"] = file_hash(settings.problems)
     return Questions(origin, task, checkpoint, trace_format, items, examples, shots, inputs)

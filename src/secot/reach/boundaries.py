@@ -24,7 +24,11 @@ def tokens_covering(codec: Codec, ids: Ids, characters: int) -> Ids:
 
 def guidance_ids(guide: Guide, steps: Sequence[str]) -> Ids:
     """The start of a reply, up to the token in which these steps end."""
-    codec, text = guide.codec, guide.as_reply(steps)
+    return begun_ids(guide.codec, guide.as_reply(steps))
+
+
+def begun_ids(codec: Codec, text: str) -> Ids:
+    """Of a reply that begins with `text`, and goes on in a new line."""
     alone, followed = codec.encode_all([text, text + "\n"])
     if followed[: len(alone)] == alone:
         return alone

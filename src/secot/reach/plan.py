@@ -9,6 +9,7 @@ from random import Random
 from secot.decoding.driver import Search
 from secot.engines.base import Request
 from secot.files import Row, stable_hash
+from secot.reach.boundaries import begun_ids
 from secot.reach.guidance import Guide, Place
 from secot.reach.rollouts import draft_for
 
@@ -33,7 +34,7 @@ def find_guidance(
 
     def succeeds(count: int, attempts: Sequence[int]) -> Search[bool]:
         prompt, begun = guide.start(count, place)
-        alike = request._replace(prompt=prompt, prefill=guide.codec.encode(begun))
+        alike = request._replace(prompt=prompt, prefill=begun_ids(guide.codec, begun))
         seeds = (stable_hash(request.seed, count, attempt) for attempt in attempts)
         replies = yield [alike._replace(seed=seed) for seed in seeds]
         return any(guide.solves(begun, ids) for ids in replies)

@@ -66,6 +66,10 @@ def convergence(method: Method) -> Convergence:
 def _convergence(result: Result) -> Convergence:
     checkpoint, training = result.summary.procedure.checkpoint, result.summary.procedure.training
     evidence, improving, validation_stalled = [], False, False
+    if checkpoint and len(checkpoint.validation) > 1 and not checkpoint.step:
+        start, last = checkpoint.validation[0], checkpoint.validation[-1]
+        change = f"validation {start.rate:.0%} at the start, and {last.rate:.0%} at the end"
+        return Convergence("got worse" if last.high < start.low else "levelled off", change)
     if checkpoint and len(checkpoint.validation) > 1:
         before, last = checkpoint.validation[-2:]
         evidence.append(f"validation {before.rate:.0%} to {last.rate:.0%}")

@@ -161,6 +161,13 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             f"The training of {who(augmented)} was augmented, and the scores may depend on it: "
             f"{text}."
         )
+    for method in methods:
+        checkpoints = [result.summary.procedure.checkpoint for result in method.results]
+        if kept := sum(bool(each and each.validation and not each.step) for each in checkpoints):
+            yield (
+                f"In {kept} of {counted(len(checkpoints), 'run')} of {method.label}, no step of "
+                "training beat the starting weights on validation, so those are what was tested."
+            )
     if any(method.trace == "se-cot-tree" for method in methods):
         yield "In tree mode a program keeps the search's queue, so it is not the paper's SE-CoT."
     for method in methods:

@@ -61,7 +61,9 @@ def run_round(settings: RoundSettings) -> Row:
         settings = settings.model_copy(update={"shots": 0})
     files = filter(None, [settings.problems, *settings.held_out])
     inputs |= {f"file {n}": file_hash(file) for n, file in enumerate(files, 1)}
-    inputs |= source_hashes(task) | {"model": model_hash(settings.model)}
+    inputs |= source_hashes(task, draws=not settings.problems) | {
+        "model": model_hash(settings.model)
+    }
     with open_run(settings.out, "round", settings, inputs) as run:
         if not run.finished:
             problems = Problems(task, settings, training_keys(settings.model) or ())

@@ -16,7 +16,7 @@ from secot.self_training.settings import ANSWERING
 from secot.settings import merge, read_config
 from secot.study import smoke
 from secot.study.design import BASE, Design, Method, Sections, SelfTraining
-from secot.study.steps import Schedule, Step
+from secot.study.steps import Schedule, Step, is_only_from_files
 from secot.training.grpo import GrpoSettings
 
 MAX_CELLS = 10_000
@@ -33,11 +33,6 @@ def _recipe_and_changes(section: Row) -> tuple[Row, Row]:
     changes = dict(section)
     recipe = read_config(str(changes.pop("config"))) if "config" in changes else {}
     return {k: v for k, v in recipe.items() if k not in ("output_dir", "dataset_name")}, changes
-
-
-def _is_only_a_file(test: Row) -> bool:
-    draws = test.get("splits") or any(dict(test.get("sizes") or {}).values())
-    return bool(test.get("problems")) and not draws
 
 
 @dataclass(frozen=True)
@@ -207,7 +202,7 @@ class _Cell:
         held_out = [*sampling.get("held_out", []), *filter(None, files)]
         sampling["held_out"] = list(dict.fromkeys(held_out))
         if sampling.get("problems"):
-            sampling.setdefault("hold_out_test_split", not all(map(_is_only_a_file, answered)))
+            sampling.setdefault("hold_out_test_split", not all(map(is_only_from_files, answered)))
         sampling = self._finished("round", method, sampling, method.self_training or {})
 
         if "candidates" in plan.sft:

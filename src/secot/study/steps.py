@@ -221,7 +221,14 @@ class Schedule:
             inputs["earlier"] = [Path(folder).name for folder in earlier]
         if files := values.get("held_out"):
             inputs["held_out"] = [file_hash(Path(os.path.expanduser(file))) for file in files]
-        return inputs | source_hashes(load_task(values["task"], values.get("task_options")))
+        draws = not is_only_from_files(values)
+        return inputs | source_hashes(load_task(values["task"], values.get("task_options")), draws)
+
+
+def is_only_from_files(values: Row) -> bool:
+    """Whether a step with these settings draws none of the task's own problems."""
+    draws = values.get("splits") or any(dict(values.get("sizes") or {}).values())
+    return any(values.get(key) for key in ("problems", "traces", "dataset_name")) and not draws
 
 
 _model_hash = cache(model_hash)

@@ -78,9 +78,12 @@ def grade(task: Task[Any], problem: Any, completion: str, cut_off: bool = False)
     return task.check(problem, answer)
 
 
-def source_hashes(task: Task[Any]) -> dict[str, str]:
-    """Hashes of the files that a task's `source` option names, for `run.json`."""
+def source_hashes(task: Task[Any], draws: bool) -> dict[str, str]:
+    """What decides a task's problems besides its options, for `run.json`: the files that `source`
+    names, its code and, if the run `draws` any problem, the version of its generator."""
     hashes = {f"source {path.name}": file_hash(path) for path in task.source_files()}
+    if draws and task.generator_version > 1:
+        hashes["generated problems"] = f"version {task.generator_version}"
     return hashes | code_hash(task)
 
 

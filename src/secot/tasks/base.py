@@ -77,6 +77,9 @@ class Task(ABC, Generic[P]):
     axes: ClassVar[tuple[str, ...]] = ()
     """The one or two features along which test problems outgrow training problems."""
 
+    generator_version: ClassVar[int] = 1
+    """Raise it when `draw` changes, so that no run resumes on other problems than it began with."""
+
     published: ClassVar[Mapping[str, float]] = {}
     """The SES paper's success rates with Llama-3-8B. Reports show them apart from ours."""
 

@@ -39,7 +39,7 @@ class Problems:
             raise UserError("a direct model writes no steps, so it can take no guidance")
 
     def hashes(self) -> dict[str, str]:
-        hashes = self.corpus.hashes() if self.corpus else source_hashes(self.task)
+        hashes = self.corpus.hashes() if self.corpus else source_hashes(self.task, draws=True)
         hashes |= {"plan": file_hash(self.plan)} if self.plan else {}
         return {"model": model_hash(self.settings.model_name_or_path), **hashes}
 

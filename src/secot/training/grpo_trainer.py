@@ -27,6 +27,7 @@ from secot.models.batching import StockBatch, batch_of
 from secot.models.checkpoints import vocabulary_size
 from secot.models.codec import Codec, Ids
 from secot.models.packing import Continuation, Family
+from secot.reach.boundaries import begun_ids
 from secot.reach.guidance import Guide
 from secot.reach.plan import PLAN
 from secot.training import ranks
@@ -95,7 +96,8 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None]:
         starts = {key: self._start(key) for key in set(prompts)}
         ids = {
-            key: [*prompt, *self.codec.encode(begun)] for key, (_, prompt, begun) in starts.items()
+            key: [*prompt, *begun_ids(self.codec, begun)]
+            for key, (_, prompt, begun) in starts.items()
         }
         if self.settings.draft and not self.use_vllm:
             self._drafts = {
@@ -106,7 +108,7 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def _draft(self, guide: Guide, begun: str) -> Ids:
         """The solver's trace, after the guidance that the reply begins with."""
         whole = solver_draft(self.codec, guide.task, guide.problem, self.problems.trace_format)
-        return whole[len(self.codec.encode(begun)) :]
+        return whole[len(begun_ids(self.codec, begun)) :]
 
     def correct(self, prompts: list[str], completion_ids: list[Any], **_: Any) -> list[float]:
         """The reward. It decodes the ids itself, since the trainer's text has lost tokens."""

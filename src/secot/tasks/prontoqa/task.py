@@ -50,6 +50,7 @@ class ProntoQA(Task[Problem]):
     answer_form = TRUTH
     state_style = "action"
     axes = ("hops",)
+    generator_version = 2
     published: ClassVar = {"SE-CoT": 1.0, "ToT": 1.0, "zero-shot": 0.8}
 
     def read(self, path: Path) -> Iterator[tuple[str, Row]]:
