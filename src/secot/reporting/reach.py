@@ -89,6 +89,8 @@ def _fit(probed: Sequence[ProbedProblem], fit: Fit | None) -> Iterator[Block]:
             if fit.threshold_nats
             else "The fit does not meet the threshold in the range that was seen."
         )
+        if fit.predictors["constant"].over_i_eff[0] <= 0:
+            note = "The fit is not shown to beat a constant, so it gives no threshold."
     if stages:
         x_label = "I_eff of the missing guidance, in nats"
         figure = curves(series, x_label, "hit rate", log="x", dots=list(series)[:1])
