@@ -1,5 +1,5 @@
 # The start knows the authors' worlds and a few mazes. Turned upside down, a 5x5 world is as hard
-# for a solver, but out of the start's reach. Both methods train on the same mix of the two
+# for a solver, but out of the start's reach. All methods train on the same mix of the two
 # kinds, with equal numbers of rollouts, and evaluation is unguided.
 title: Does guidance help where no rollout succeeds?
 seeds: [7]
@@ -43,6 +43,7 @@ grpo:
 eval: {sizes: {test: 400}, max_new_tokens: 110}
 methods:
   sft: {}
+  pope: {from: sft, probe: {}, grpo: {guidance: pope}}
   curriculum: {from: sft, probe: {}, grpo: {guidance: curriculum}}
   grpo: {from: sft, probe: {}, grpo: {guidance: none}}
 jobs: 2
