@@ -60,7 +60,7 @@ def test_a_source_may_be_a_copy_of_the_hubs_folder(tmp_path):
     parquet(tmp_path / "main/test-00000-of-00001.parquet", SUMS[30:])
     task = load_task("gsm8k", {"source": str(tmp_path)})
     assert task.split_sizes() == {"train": 27, "validation": 3, "test": 10}
-    assert len(source_hashes(task)) == 3
+    assert len(source_hashes(task, draws=True)) == 3
 
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl"])

@@ -117,7 +117,7 @@ def trained(folder, label, trace="cot", validation=(), losses=(), examples=None,
     origin = summary.origin.but(format=TraceFormat(trace=trace), **facts)
     points = [
         ValidationPoint(step=step, count=100, rate=rate, low=rate - 0.1, high=rate + 0.1)
-        for step, rate in enumerate(validation)
+        for step, rate in enumerate(validation, 1)
     ]
     sizes = dict.fromkeys(("steps", "parameters", "parameters_on_rank_0", "examples_per_step"), 8)
     course = Course(seconds_in_last_attempt=1, backend="", compute_dtype="", **sizes)

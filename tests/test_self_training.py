@@ -227,6 +227,14 @@ def test_seeds_that_share_a_start_and_choose_different_rounds_are_one_method(two
     assert [result.summary.origin.round for result in method.results] == [1, 0]
 
 
+def test_a_gain_on_validation_is_put_to_the_test(two_rounds, tested):
+    rounds = Rounds.read(two_rounds / "second")
+    start, later = rounds.history
+    own = SelfTraining(two_rounds, "own", rounds.but(history=[start, later.but(score=1)]))
+    section = rounds_section("s", own, [("t", tested("start")), ("t", tested("later"))], False)
+    assert "(t), that is no clear change: +0.0 (" in section.findings[-1]
+
+
 def test_another_model_or_another_way_to_answer_replaces_no_result(two_rounds, tested):
     own = SelfTraining(two_rounds, "own", Rounds.read(two_rounds / "second"))
     results = [tested("start"), tested("start", metric="a vote")]
@@ -265,6 +273,8 @@ def test_more_rounds_keep_the_earlier_ones_and_test_files_are_held_out(tmp_path,
     step = two["rounds/own_round1"]
     assert (step.settings().held_out, step.settings().dtype) == ([known_worlds], "bfloat16")
     assert step.resources.gpus == 4
+    with pytest.raises(UserError, match="did you mean 'rounds'"):
+        steps(round=3)
     with pytest.raises(UserError, match="use problem_options"):
         steps(task_options={"family": "loops"})
     with pytest.raises(UserError, match="a server holds one model"):

@@ -45,6 +45,11 @@ class Checkpoint(StoredRecord):
     """Whether it is one of the candidates in `steps/`, and not the run's export."""
     validation: list[ValidationPoint] = []
 
+    @property
+    def is_its_start(self) -> bool:
+        """Whether the starting weights were a candidate, and beat every step of training."""
+        return bool(self.validation) and self.validation[0].step == self.step == 0
+
 
 class Course(Record):
     """How a training run went."""

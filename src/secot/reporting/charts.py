@@ -251,7 +251,7 @@ def frontier(
         axes.axvline(taught + 0.5, color="#e0301e", lw=2, ls="--", label="taught up to here")
     axes.set(xlabel="size", ylabel="round")
     axes.locator_params(integer=True, min_n_ticks=1)
-    _as_percent(figure.colorbar(mesh, ax=axes).ax.yaxis)
+    _as_percent(figure.colorbar(mesh, ax=axes, label="validation success").ax.yaxis)
     if trained or taught is not None:
         figure.legend(loc="outside lower center", ncols=2)
     return figure

@@ -66,7 +66,7 @@ def convergence(method: Method) -> Convergence:
 def _convergence(result: Result) -> Convergence:
     checkpoint, training = result.summary.procedure.checkpoint, result.summary.procedure.training
     evidence, improving, validation_stalled = [], False, False
-    if checkpoint and len(checkpoint.validation) > 1 and not checkpoint.step:
+    if checkpoint and checkpoint.is_its_start:
         start, last = checkpoint.validation[0], checkpoint.validation[-1]
         change = f"validation {start.rate:.0%} at the start, and {last.rate:.0%} at the end"
         return Convergence("got worse" if last.high < start.low else "levelled off", change)

@@ -163,7 +163,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         )
     for method in methods:
         checkpoints = [result.summary.procedure.checkpoint for result in method.results]
-        if kept := sum(bool(each and each.validation and not each.step) for each in checkpoints):
+        if kept := sum(bool(each and each.is_its_start) for each in checkpoints):
             yield (
                 f"In {kept} of {counted(len(checkpoints), 'run')} of {method.label}, no step of "
                 "training beat the starting weights on validation, so those are what was tested."

@@ -1,5 +1,6 @@
 """A run of self-training: the frontier round by round, and who taught which sizes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +102,7 @@ def rounds_section(
         ", ".join(filter(None, title)),
         lead,
         [Part("Round by round", blocks, [_mistakes(rounds)], "First mistakes on validation")],
-        list(_findings(rounds)),
+        [*_findings(rounds), *_gains(run, tests)],
         [caution],
     )
 
@@ -142,6 +143,21 @@ def _findings(rounds: Rounds) -> Iterator[str]:
             f"It solves at least half the problems of every size up to {_frontier(best)}, and the "
             f"start up to {_frontier(first)}."
         )
+
+
+def _gains(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[str]:
+    """The best model against the start, on each test that both have answered alike."""
+    start, best = run.rounds.history[0].number, run.rounds.best.number
+    by_test: dict[tuple[str, str], dict[int, Method]] = defaultdict(dict)
+    for problems, result in tests:
+        by_test[problems, _how_answered(result)][result.summary.origin.round] = Method("", [result])
+    for (problems, _), by_round in by_test.items():
+        if start == best or not {start, best} <= by_round.keys():
+            continue
+        if gain := by_round[best].minus(by_round[start], "mix"):
+            verdict = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "no clear change"
+            points = Estimate(*gain, unit="points")
+            yield f"On the test problems ({problems}), that is {verdict}: {points} points."
 
 
 def _chart(rounds: Rounds) -> Chart:
@@ -198,13 +214,14 @@ def _group(sample: Sample, taught: Ranges | None, trained: Ranges | None) -> str
 def _tests(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[Table]:
     taught = run.rounds.origin.range_before_self_training
     groups = _GROUPS if run.rounds.axes else ()
+    hardest = tests[0][1].summary.sizes.hardest if tests and groups else None
     rows: dict[object, list[Cell]] = {}
     for problems, result in tests:
         method, origin = Method("", [result]), result.summary.origin
         of_sample = [_group(sample, taught, origin.training_range) for sample in method.samples]
         mix = method.places["mix"]
         places = [mix, *([p for p in mix if of_sample[p] == group] for group in groups)]
-        if groups:
+        if hardest:
             places.append(method.places["hardest"])
         rates = [estimate(method.rate(is_correct, each)) for each in places]
         number = f"{origin.round} (best)" if run.is_chosen(result) else str(origin.round)
@@ -212,7 +229,6 @@ def _tests(run: SelfTraining, tests: Sequence[tuple[str, Result]]) -> Iterator[T
         test = problems if len(ways) == 1 else f"{problems}; {_how_answered(result)}"
         rows[_identity(result)] = [test, number, *rates]
     if rows:
-        hardest = tests[0][1].summary.sizes.subset_names["hardest"]
-        columns = ["test", "round", "mix", *groups, *([hardest] if groups else [])]
+        columns = ["test", "round", "mix", *groups, *([hardest.split] if hardest else [])]
         note = _GROUPS_NOTE if groups else ""
         yield Table("tests", "Success on test problems", columns, list(rows.values()), note)

@@ -50,7 +50,7 @@ def reason_to_stop(history: Sequence[Round], settings: RoundSettings) -> str | N
     if before and max(lately) <= max(before) + settings.least_gain:
         rounds = "round" if settings.patience == 1 else f"{settings.patience} rounds"
         return f"the last {rounds} gained nothing on validation"
-    return "it was the last round" if settings.last else None
+    return "no more rounds were asked for" if settings.last else None
 
 
 def _rate(each: SizeRate) -> float:

@@ -12,8 +12,8 @@ from secot.evaluation.run import EvalSettings
 from secot.files import Row
 from secot.records.origin import Origin
 from secot.records.rounds import BEST
-from secot.self_training.settings import ANSWERING
-from secot.settings import merge, read_config
+from secot.self_training.settings import ANSWERING, RoundSettings
+from secot.settings import merge, read_config, unknown_key
 from secot.study import smoke
 from secot.study.design import BASE, Design, Method, Sections, SelfTraining
 from secot.study.steps import Schedule, Step, is_only_from_files
@@ -189,6 +189,9 @@ class _Cell:
             raise UserError(
                 f"{where}: task_options would change the tests too; use problem_options"
             )
+        known = [*SelfTraining.model_fields, *RoundSettings.model_fields]
+        if unknown := sampling.keys() - known:
+            raise UserError(f"{where}: {unknown_key(str(min(unknown, key=str)), known)}")
         own = {key: sampling.pop(key) for key in SelfTraining.model_fields if key in sampling}
         plan = SelfTraining.of(own, where)
 

@@ -88,7 +88,7 @@ def _export(step: Step) -> str:
     """Which candidate a complete training step kept, or what a round found."""
     if step.kind == "round":
         rounds = Rounds.read(step.folder)
-        found = f"round {rounds.history[-1].number} has a score of {rounds.history[-1].score:.1%}"
+        found = f"the model that it began with has a score of {rounds.history[-1].score:.1%}"
         return (
             f"{rounds.stopped}; the best is round {rounds.best.number}" if rounds.stopped else found
         )

@@ -138,11 +138,14 @@ class Game24(Task[Puzzle]):
         if (largest := self.options.train_largest) > 13:
             declared.append(f"training also has the puzzles with numbers from 14 to {largest}")
         if self.options.order == "shuffled":
-            declared.append("training has each puzzle in every order of its numbers")
+            declared.append("training draws on every order of a puzzle's numbers")
         if self.options.moves != "all":
             declared.append("training leaves out fractions, and the puzzles that need one")
         if self.options.moves == "judged":
-            declared.append("in training traces, the solver marks each move that cannot lead to 24")
+            declared.append(
+                "a training search stops at the first move that the solver knows to lead to 24 "
+                "and, if it is marked, calls the others dead"
+            )
         return declared
 
     def _ranked_test(self) -> list[Puzzle]:

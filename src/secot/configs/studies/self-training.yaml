@@ -55,15 +55,18 @@ methods:
       max_completion_length: 800
       candidates: 2
       validation_count: 100
-  cot:
+  cot:  # On the family `mixed`, it did not learn its range in this time.
+    task_options: {family: tree}
     data: {trace: cot, sizes: {train: 64000}}
     sft:
-      tiny: {num_hidden_layers: 3, num_attention_heads: 4, head_dim: 32, joined: true}
-      max_steps: 2000
-      per_device_train_batch_size: 32
+      tiny: {num_attention_heads: 3, head_dim: 32}
+      max_steps: 4000
+      per_device_train_batch_size: 16
+      muon_learning_rate: 0.012
+      learning_rate: 0.006
   self-trained cot:
     from: cot
-    self_training: {}
+    self_training: {sft: {num_train_epochs: 3, per_device_train_batch_size: 16}}
 jobs: 2
 
 scales:
@@ -71,23 +74,19 @@ scales:
     title: Self-training of CoT, from a solver's traces of at most 5x5
     tasks:
       gridworld:
-        task_options: {family: tree, train_size: 5, test_size: 8, extent: 8}
+        task_options: {train_size: 5, test_size: 8, extent: 8}
         tests: {corners: {sizes: {test: 500}}, 20x20: null}
     data: {sizes: {20x20: null, 8x8: 0}}
-    sft: {muon_learning_rate: null, learning_rate: null}
     eval: {chunk: null}
     self_training:
       rounds: 3
       count: 2000
       in_reach: 0.1
-      sft: {num_train_epochs: 3, per_device_train_batch_size: 16, muon_learning_rate: 0.004, learning_rate: 0.002}
+      sft: {muon_learning_rate: 0.004, learning_rate: 0.002}
     methods:
       se-cot: null
       self-trained se-cot: null
       grpo: null
       cot:
         data: {sizes: {train: 16000}}
-        sft:
-          tiny: {num_hidden_layers: null, num_attention_heads: 3, joined: null}
-          max_steps: 1000
-          per_device_train_batch_size: 16
+        sft: {max_steps: 1000}
