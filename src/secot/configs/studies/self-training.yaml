@@ -20,7 +20,7 @@ self_training:
   rounds: 5
   count: 700
   temperature: 1
-  problem_options: {family: tree}  # Every search covers its grid, so the frontier is sharp.
+  problem_options: {family: tree}  # The frontier is sharp, but the model forgets the other families.
   in_reach: 0.2
   sft:
     max_steps: -1
