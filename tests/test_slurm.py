@@ -192,10 +192,12 @@ def test_smollm2_passes_the_smoke_scale_on_two_fsdp2_ranks(login, tmp_path):
     wait_for(lambda: not login("squeue", "-h"), 1500, 2)
     logs = "".join(path.read_text()[-3000:] for path in out.glob("steps/*.log"))
     assert (out / "report/report.html").exists(), logs
-    for model in ("pope_sft", "pope"):
+    # The ranks share SFT's one candidate. GRPO's start is a second, so each rank takes one.
+    for model, due in {"pope_sft": [(3, 2)], "pope": [(0, 1), (3, 1)]}.items():
         facts = document(out / f"models/{model}/run.json")["training"]
         assert (facts["backend"], facts["resumed_from"]) == ("FSDP", "checkpoint-1")
         assert facts["parameters_on_rank_0"] == pytest.approx(facts["parameters"] / 2, rel=0.01)
-        assert document(out / f"models/{model}/secot.json")["validation"][0]["shares"] == 2
+        points = document(out / f"models/{model}/secot.json")["validation"]
+        assert [(point["step"], point["shares"]) for point in points] == due
     assert document(out / "probes/pope/summary.json")["count"] == 2
     assert document(out / "evals/pope/summary.json")["decoding"]["engine"] == "vllm"
