@@ -115,6 +115,7 @@ def test_a_pretrained_model_is_fine_tuned_once_and_meets_new_problems(base, tmp_
     assert training_keys(model).isdisjoint(content_key(exam.setup.task, p) for p in exam.problems)
 
 
+@pytest.mark.slow
 def test_only_a_model_that_secot_did_not_begin_is_pretrained(base, trained, tmp_path):
     assert model_facts(str(base))["pretrained"]
     assert not model_facts(str(trained("cot")))["pretrained"]

@@ -89,6 +89,7 @@ def test_a_cut_keeps_every_row_and_both_limits(lengths, tokens, most_rows):
     assert (len(passes) == 1) >= (5 + sum(lengths) <= tokens and len(rows) <= most_rows)
 
 
+@pytest.mark.slow
 def test_passes_of_any_size_train_the_same_weights(base, tmp_path):
     folder = run("data", task="gridworld", trace="direct", count=5, out=tmp_path / "data")
     options = QUICK | {"model_name_or_path": base, "dataset_name": folder, "examples_per_step": 4}

@@ -166,7 +166,7 @@ print(json.dumps({
     "file": read("gsm8k", f"{sums}/main/test-00000-of-00001.parquet"),
     "table": read("game24", f"{sums}/24.csv"),
     "sizes": [whole.split_sizes(), load_task("gsm8k", {"source": "me/sums"}).split_sizes()],
-    "hashes": source_hashes(whole),
+    "hashes": source_hashes(whole, draws=True),
     "hash": file_hash(Path(f"{sums}/main/test")),
     "errors": [
         read("gsm8k", name)

@@ -167,6 +167,7 @@ def test_the_start_stays_the_best_if_no_round_beats_it(two_rounds, trained):
     assert (two_rounds / "second/best").resolve() == trained("cot").resolve()
 
 
+@pytest.mark.slow
 def test_the_solvers_trace_as_a_draft_changes_no_sample(trained, tmp_path):
     options = {"model": trained("cot"), "largest": 3, "count": 6, "samples": 16}
     options |= {"validation_count": 2, "max_new_tokens": 60, "temperature": 1.2}

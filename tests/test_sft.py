@@ -260,6 +260,7 @@ def test_gradients_equal_the_stock_trainers_however_a_batch_is_cut(base, data, t
         assert_same_weights(out, tmp_path / "stock", 1e-5)
 
 
+@pytest.mark.slow
 def test_small_updates_survive_a_bfloat16_checkpoint_and_bfloat16_compute(
     base, one_world, tmp_path
 ):
@@ -284,6 +285,7 @@ def test_small_updates_survive_a_bfloat16_checkpoint_and_bfloat16_compute(
 @pytest.mark.parametrize(
     "options", [{"use_peft": True, "lora_dropout": 0.1}, {"muon_learning_rate": 0.01}], ids=str
 )
+@pytest.mark.slow
 def test_resuming_in_a_later_epoch_equals_an_unbroken_run(
     base, data, tmp_path, monkeypatch, options
 ):
@@ -437,6 +439,7 @@ def test_tree_mode_trains_on_the_chosen_blocks_and_the_decoy_blocks(base, tmp_pa
     assert len(document(out / "secot.json")["augmentations"]) == 3
 
 
+@pytest.mark.slow
 def test_every_phase_after_training_stops_on_request_and_goes_on(base, data, tmp_path, monkeypatch):
     options = {"max_steps": 2, "candidates": 2, "validation_count": 2, "bf16": True}
     options |= {"validation": {"chunk": 1, "max_new_tokens": 5}}
@@ -477,6 +480,7 @@ def test_validation_covers_every_problem_and_keeps_every_gpu_busy(count, problem
         assert sorted(number for part in parts for number in part) == list(range(problems))
 
 
+@pytest.mark.slow
 def test_a_model_stays_until_its_replacement_is_complete(base, data, tmp_path, monkeypatch):
     out = sft(base, data("cot"), tmp_path / "out", max_steps=2, candidates=2, keep_candidates=True)
     (out / "model-backup.safetensors").touch()

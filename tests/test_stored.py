@@ -107,6 +107,7 @@ def test_answers_to_prompts_that_have_changed_are_asked_again(again, capsys):
     assert "other prompts" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_old_data_and_an_old_checkpoint_are_trained_further_and_reported(again):
     options = {
         "model_name_or_path": "sft",
