@@ -271,11 +271,15 @@ def _moves(state: str) -> tuple[Branch, ...]:
             *((a, "-", b), (b, "/", a), (a, "/", b)),
         ):
             if symbol != "/" or y:
-                result = OPERATIONS[symbol](x, y)
-                status: Status = "live" if rest else "goal" if result == 24 else "dead"
-                action = f"{x} {symbol} {y} = {result}"
-                branches[action] = Branch(action, _state([*rest, result]), status)
+                move = _move(f"{x} {symbol} {y}", OPERATIONS[symbol](x, y), rest)
+                branches[move.action] = move
     return tuple(branches.values())
+
+
+def _move(expression: str, result: Fraction | int, rest: Sequence[Fraction | int]) -> Branch:
+    """`rest` has the numbers that the expression does not use."""
+    status: Status = "live" if rest else "goal" if result == 24 else "dead"
+    return Branch(f"{expression} = {result}", _state([*rest, result]), status)
 
 
 @lru_cache(maxsize=500_000)
@@ -310,9 +314,8 @@ def _whole_moves(state: str) -> tuple[Branch, ...]:
         if small and large % small == 0:
             results["/"] = large // small
         for symbol, result in results.items():
-            status: Status = "live" if rest else "goal" if result == 24 else "dead"
-            action = f"{large} {symbol} {small} = {result}"
-            branches[action] = Branch(action, _state([*rest, result]), status)
+            move = _move(f"{large} {symbol} {small}", result, rest)
+            branches[move.action] = move
     return tuple(branches.values())
 
 
