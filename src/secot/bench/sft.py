@@ -1,6 +1,6 @@
 """The benchmark of SFT: an epoch of our trainer against an epoch of TRL's, on the same tokens.
 
-Each side takes two epochs, and the second is timed. The first compiles, and fills the allocator.
+Each side's last epoch is timed. Earlier ones compile, fill the allocator and record CUDA graphs.
 The learning rate is 0, so both must come to the same summed loss however they batch the rows.
 """
 
@@ -36,10 +36,10 @@ _CPU_PASS_TOKENS = 2048
 """A CPU does not say when memory runs out, and gains nothing from a larger pass."""
 _OPTIONS: Row = {"num_train_epochs": 2, "learning_rate": 0, "logging_steps": 10}
 _OPTIONS |= {"save_strategy": "no", "disable_tqdm": True, "report_to": "none"}
-_OPTIONS |= {"bf16": trains_in_bfloat16()}
+_OPTIONS |= {"bf16": trains_in_bfloat16(), "logging_nan_inf_filter": False}
 
 
-class _SecondEpoch(TrainerCallback):
+class _LastEpoch(TrainerCallback):
     """It times that epoch and sums its loss, and waits for the GPU only at both ends."""
 
     def __init__(self, trainer: Any) -> None:
@@ -73,9 +73,9 @@ class _Sides:
         self.steps, self.out = steps, inputs.fresh()
         folder = inputs.data(trace=trace, count=steps * _EXAMPLES_PER_STEP, task_options=_WORLDS)
         own: Row = {"model_name_or_path": model, "dataset_name": folder, "output_dir": self.out}
-        own |= {"examples_per_step": _EXAMPLES_PER_STEP}
+        own |= {"examples_per_step": _EXAMPLES_PER_STEP, "train_sampling_strategy": "sequential"}
         # A planned run of real length would compile unasked.
-        planned = {"plan_passes": True, "compile_blocks": True}
+        planned = {"compile_blocks": True, "num_train_epochs": 3}
         own |= planned if ON_GPU else {"per_device_train_batch_size": _EXAMPLES_PER_STEP}
         self.settings = SftSettings.of(_OPTIONS | own | {"validation_count": 0})
         self.settings.work.mkdir(parents=True)
@@ -87,7 +87,7 @@ class _Sides:
     def ours(self) -> Callable[[], Outcome]:
         trainer = sft_trainer.build(self.settings, self.settings.config())
         self.facts["our_flops"] = _flops_of_an_epoch(trainer)
-        return _SecondEpoch(trainer).run
+        return _LastEpoch(trainer).run
 
     def peer(self, way: Way) -> Callable[[], Outcome]:
         return partial(self._peer_that_fits, way)
@@ -96,7 +96,7 @@ class _Sides:
         while True:
             accumulation = self.accumulation.setdefault(way, 1)
             try:
-                return _SecondEpoch(self._peer(way, accumulation)).run()
+                return _LastEpoch(self._peer(way, accumulation)).run()
             except torch.OutOfMemoryError:
                 if accumulation >= _EXAMPLES_PER_STEP:
                     raise

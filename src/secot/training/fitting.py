@@ -12,7 +12,7 @@ from secot.planning import speed
 from secot.planning.shape import GIB
 from secot.training.costs import CUDA_BYTES, HEADROOM, Workload
 from secot.training.passes import Plan, tokens_of
-from secot.training.rehearsal import Step, rehearse
+from secot.training.rehearsal import Rehearsed, Step, rehearse
 from secot.training.sft_settings import SftSettings
 
 
@@ -30,18 +30,22 @@ def plan_passes(workload: Workload, config: Any, heaviest: Family) -> Plan:
     most = max(least, settings.tokens_per_pass or least * workload.batches.per_device)
     room = (1 - HEADROOM) * workload.hardware.card.gib * GIB - CUDA_BYTES
 
-    def peak(plan: Plan, tokens: int) -> int:
+    def rehearsed(plan: Plan, tokens: int) -> Rehearsed:
         rows = rows_of_size(heaviest, tokens)
-        return rehearse(Step(settings, config, rows, True, None, workload.new_rows, plan=plan)).peak
+        return rehearse(Step(settings, config, rows, True, None, workload.new_rows, plan=plan))
 
     asked = settings.trainer_value("gradient_checkpointing")
     for recompute in (False, True) if asked is None else (asked,):
         plan = Plan(lean=True, recompute=recompute, compiled=_compiles(settings, workload))
-        if (high := peak(plan, most)) <= room:
+        high, between_steps, _ = rehearsed(plan, most)
+        # Graphs keep memory of their own, beside that of a pass that runs as usual.
+        if not recompute and 2 * high - between_steps <= room:
+            plan = plan._replace(graph_tokens=speed.tokens_while_launching(workload.shape))
+        if high <= room:
             return plan._replace(tokens=settings.tokens_per_pass or most)
         if settings.tokens_per_pass or most == least:
             continue
-        if (low := peak(plan, least)) <= room:
+        if (low := rehearsed(plan, least).peak) <= room:
             # The peak is convex in the tokens, so it never lies above this line.
             return plan._replace(tokens=least + int((most - least) * (room - low) / (high - low)))
     return plan._replace(tokens=settings.tokens_per_pass or least)
