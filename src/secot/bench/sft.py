@@ -31,6 +31,8 @@ from secot.training.job import keep_freed_memory
 from secot.training.sft import SftSettings
 
 _EXAMPLES_PER_STEP = 16 if ON_GPU else 4
+_EXAMPLES = {"direct": (8, 128), "cot": (8, 128), "se-cot": (8, 48), "se-cot-tree": (4, 16)}
+"""In an epoch, on a CPU and on a GPU."""
 _WORLDS = {} if ON_GPU else {"train_size": 5}
 _CPU_PASS_TOKENS = 2048
 """A CPU does not say when memory runs out, and gains nothing from a larger pass."""
@@ -155,9 +157,8 @@ def sft(inputs: Inputs) -> Iterator[Case]:
     model, facts = inputs.base, model_facts(inputs.base)
     if inputs.settings.random_weights:
         model, facts["pretrained"] = _with_random_weights(model, inputs.fresh()), False
-    for trace in ("direct", "cot", "se-cot", "se-cot-tree"):
-        is_tree = trace == "se-cot-tree"
-        examples = inputs.size(4, 48) if is_tree else inputs.size(8, 192)
+    for trace, sizes in _EXAMPLES.items():
+        is_tree, examples = trace == "se-cot-tree", inputs.size(*sizes)
         sides = _Sides(inputs, model, trace, math.ceil(examples / _EXAMPLES_PER_STEP))
         sides.facts |= facts
         peers = {str(way): partial(sides.peer, way) for way in peer.WAYS}
