@@ -65,10 +65,10 @@ def _for_a_gpu() -> tuple[Row, Row]:
 
 
 def _for_a_cpu(trace: str) -> tuple[Row, Row]:
-    """Coordinates of one digit are learned sooner."""
-    worlds = {"train_size": 4, "test_size": 4, "extent": 10}
-    recipe = _RECIPE | {"per_device_train_batch_size": 4, "learning_rate": 5e-4}
+    """Few coordinates are learned sooner, and so are the short paths between random ends."""
+    worlds = {"family": "loops", "train_size": 4, "test_size": 4, "extent": 4}
+    recipe = _RECIPE | {"per_device_train_batch_size": 4, "learning_rate": 4e-4}
     recipe |= {"bf16": trains_in_bfloat16(), "export_dtype": "float32"}
     if trace == "se-cot-tree":
-        return {"count": 280, "task_options": worlds}, recipe | {"max_blocks": 4}
-    return {"count": 400, "task_options": worlds}, recipe
+        return {"count": 400, "task_options": worlds}, recipe | {"max_blocks": 3}
+    return {"count": 560, "task_options": worlds}, recipe

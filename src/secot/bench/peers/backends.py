@@ -72,6 +72,8 @@ def vllm_options(ngram: bool) -> dict[str, Any]:
         lookup = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
         options["speculative_config"] = {"method": "ngram", "num_speculative_tokens": 4, **lookup}
     if not ON_GPU:
+        # Its ahead-of-time cache does not load on a CPU, and keeps torch's own from serving.
+        os.environ.setdefault("VLLM_USE_AOT_COMPILE", "0")
         # Only whole blocks are shared, and by default a CPU's hold 128 tokens.
         options |= {"block_size": 32, "kv_cache_memory_bytes": 2**30}
     return options
