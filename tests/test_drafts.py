@@ -1,4 +1,4 @@
-"""A draft may save time. It never changes a reply, and a wrong one costs few tokens."""
+"""A draft may save time. It never changes a reply, and a wrong one costs little."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -11,9 +11,10 @@ from support import document, plain_logprobs, rows, run
 
 from secot.decoding.drafts import HeadStart
 from secot.engines.base import Query, Request
-from secot.engines.proposals import Proposer
+from secot.engines.proposals import Guess, Proposer
 from secot.engines.remembering import RememberingEngine
 from secot.engines.settings import EngineSettings
+from secot.engines.speculation import STEP_ON_A_CPU, Speculation
 from secot.engines.transformers_engine import TransformersEngine
 from secot.evaluation.evaluator import Evaluator
 from secot.evaluation.settings import EvalSettings
@@ -44,6 +45,10 @@ def counted(engine):
         lambda _, ids: seen.update(passes=1, tokens=ids[0].numel())
     ):
         yield seen
+
+
+def cost(seen):
+    return seen["tokens"] + STEP_ON_A_CPU * seen["passes"]
 
 
 def spoilt(right, random):
@@ -122,11 +127,22 @@ def test_a_slip_does_not_cost_the_rest_of_the_trace(trained, solved):
 
 def test_a_proposal_comes_from_the_nearest_longest_match_or_from_the_reply():
     draft = (1, 2, 3, 4, 5, *range(10, 20), 1, 2, 3, 4, 6, 7)
-    assert Proposer(draft, ()).propose(3) == (1, 2, 3)
-    assert Proposer(draft, (9, 1, 2, 3, 4)).propose(2) == (5, 10)
-    assert Proposer(draft, (*[9] * 14, 1, 2, 3, 4)).propose(9) == (6, 7)
-    assert Proposer(draft, (31, 32, 33, 34, 35, 31, 32, 33, 34)).propose(2) == (35, 31)
-    assert Proposer(draft, (31, 32, 33, 34, 35)).propose(2) == ()
+    assert Proposer(draft, ()).guess(3) == Guess((1, 2, 3), 128)
+    assert Proposer(draft, (9, 1, 2, 3, 4)).guess(2) == Guess((5, 10), 4)
+    assert Proposer(draft, (*[9] * 14, 1, 2, 3, 4)).guess(9).tokens == (6, 7)
+    assert Proposer(draft, (31, 32, 33, 34, 35, 31, 32, 33, 34)).guess(2).tokens == (35, 31)
+    proposer = Proposer(draft, (1,))
+    proposer.extend((2, 99))
+    assert proposer.guess(2) == Guess((4, 5), 0)
+
+
+def test_a_guess_is_fed_up_to_a_token_that_is_often_wrong_unless_rows_are_few():
+    speculation, guess = Speculation(on_cpu=True), Guess((1, 2, 3, 4), 128)
+    for chosen in [(1, 2, 9), (1, 2, 3, 4)] * 20:
+        speculation.note_row(guess, 1, 3, [chosen])
+    for running, fed in ((200, (1, 2)), (2, (1, 2, 3, 4))):
+        speculation.begin_step(running)
+        assert speculation.worth_feeding(guess) == fed
 
 
 @pytest.mark.parametrize("opened", [packed, stock])
@@ -141,6 +157,16 @@ def test_drafts_that_are_checked_in_advance_give_the_models_own_text(trained, so
         assert head_start.generate(asked) == expected
         accepted.append(head_start.record.accepted)
     assert accepted[0] > accepted[1] > accepted[3] > 0
+
+
+def test_a_draft_is_checked_again_after_a_slip_where_the_engine_cannot_follow_it(trained, solved):
+    engine, right = stock(trained("se-cot")), solved[0].draft[:150]
+    slipping = solved[0]._replace(draft=(*right[:9], 5, 5, *right[10:]))
+    head_start = HeadStart(engine)
+    with counted(engine) as seen:
+        head_start.check([[slipping]] + [[solved[1]._replace(draft=())]] * 2000)
+        assert head_start.generate([solved[0]]) == [right]
+    assert seen["passes"] < 30 < len(right) / 3
 
 
 def evaluation(model, engine, tmp_path, **options):
@@ -211,28 +237,29 @@ def test_drafts_are_not_checked_where_scoring_costs_more_than_decoding(trained):
         ("se-cot-tree", packed, {"count": 60, "block_tokens": 20}),
     ],
 )
-def test_a_model_that_is_always_wrong_costs_a_tenth_more_tokens_at_most(
+def test_a_model_that_is_always_wrong_costs_a_tenth_more_at_most(
     trained, tmp_path, trace, opened, options
 ):
-    model, tokens = trained(trace), []
+    model, costs = trained(trace), []
     options = options | {"splits": ["test"], "max_new_tokens": 50}
     for draft in (False, True):
         engine = opened(model)
         engine.model.lm_head.weight.data = engine.model.lm_head.weight.data.roll(1, 0)
         found, seen = evaluation(model, engine, tmp_path, draft=draft, **options)
         assert not any(row["correct"] for row in found)
-        tokens.append(seen["tokens"])
-    assert tokens[0] < tokens[1] <= 1.1 * tokens[0]
+        # Without packing, the steps of the trial come on top.
+        costs.append(cost(seen) if engine.packs else seen["tokens"])
+    assert costs[0] != costs[1] <= 1.1 * costs[0]
 
 
 def test_no_draft_adds_more_than_a_tenth_while_decoding(trained, solved):
     requests = [r._replace(temperature=0.9, seed=n) for r in solved for n in range(3)]
-    model, tokens = packed(trained("se-cot")).model, []
+    model, costs = packed(trained("se-cot")).model, []
     for drafted in ([r._replace(draft=()) for r in requests], *with_each_draft(requests)[1:4]):
         with counted(engine := TransformersEngine(model)) as seen:
             engine.generate(drafted)
-        tokens.append(seen["tokens"])
-    assert tokens[0] < min(tokens[1:]) <= max(tokens) <= 1.1 * tokens[0]
+        costs.append(cost(seen))
+    assert costs[1] < costs[0] and max(costs) <= 1.1 * costs[0]
 
 
 def test_an_answer_is_saved_under_the_same_key_with_any_draft(trained, solved, tmp_path):

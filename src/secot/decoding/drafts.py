@@ -4,21 +4,29 @@ One forward pass shows which token the model would choose at every place in a dr
 stands as far as the model agrees, the model's own token stands where it first does not, and
 ordinary decoding goes on from there. So the reply is the model's own, whatever the draft says.
 
+An engine that packs follows the draft from there by itself. On any other, a short stretch is
+decoded, and if it ends as some part of the draft does, what follows that part is checked.
+
 A problem's drafts are the requests that a search is expected to make: one for a whole reply, or one
 for each block of a tree. The search itself knows nothing of them. It runs on a `HeadStart` engine,
 which gives the answers that the model's engine would give, and has some of them ready.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from secot.decoding.driver import Job, Search, drive
 from secot.engines.base import MOST_EXTRA, DraftRecord, Engine, Query, Request, Scores
+from secot.engines.batches import PASS_TOKENS, batches
+from secot.engines.proposals import Proposer
 from secot.models.codec import Ids
 
-_DECODING_COST = 3
-"""To decode a token takes about as long as to score this many."""
-_TRIAL_REQUESTS, _TRIAL_TOKENS = 2, 32
+_DECODING_COST, _FOLLOWING_COST = 3, 1.5
+"""To decode a token takes about as long as to score this many: plainly, and following a draft."""
+_STRETCH, _FOUND_AGAIN = 24, 16
+"""Tokens that are decoded after a slip, and how many of the last must be in the draft."""
+_TRIAL_TOKENS = 32
 
 _Key = tuple[Ids, Ids, Ids, float]
 
@@ -36,50 +44,116 @@ def _is_whole(reply: Ids, request: Request) -> bool:
     return len(reply) >= request.max_tokens or (bool(reply) and reply[-1] in request.stop)
 
 
-def _saving(requests: Sequence[Request], starts: Sequence[Ids]) -> int:
-    """In scored tokens. Where nothing is left to decode, the prompt is not computed again."""
-    prompt = len(requests[0].prompt) if all(map(_is_whole, starts, requests)) else 0
-    return _DECODING_COST * sum(map(len, starts)) + prompt
+@dataclass
+class _Problem:
+    requests: list[Request]
+    cost: int
+    """Of one check, in scored tokens."""
+    seconds: float = 0
 
 
 class HeadStart(Engine):
     def __init__(self, engine: Engine) -> None:
         self.engine, self.name, self.context = engine, engine.name, engine.context
         self.record = DraftRecord()
+        self._token_cost = _FOLLOWING_COST if engine.packs else _DECODING_COST
         self._starts: dict[_Key, Ids] = {}
+        self._expected: dict[_Key, Ids] = {}
+        self._last_expected: dict[Ids, Ids] = {}
+        """For each prompt. It shows the format to a request that was not expected."""
 
-    def check(self, problems: Sequence[Sequence[Request]]) -> list[float]:
+    def check(self, drafts: Sequence[Sequence[Request]]) -> list[float]:
         """Check each problem's drafts, for as long as that pays. Returns the seconds of each.
 
-        Checks go in waves that cost no more than is spare. At first that is `MOST_EXTRA` of the
-        prompts. A check that pays adds what it saved, and any other takes away what it cost.
+        At first, `MOST_EXTRA` of the prompts is spare. Checks after a slip may stake the same share
+        of what is spare once the first checks are done.
         """
-        fitted = [self._fitted(requests) for requests in problems]
-        costs = [self.engine.scoring_cost(list(map(_query, requests))) for requests in fitted]
-        waiting = deque(
-            number
-            for number, requests in enumerate(fitted)
-            if requests and _saving(requests, list(map(_proposed, requests))) > costs[number]
-        )
-        seconds = [0.0] * len(problems)
-        spare = MOST_EXTRA * sum(len(requests[0].prompt) for requests in problems if requests)
-        if waiting and costs[first := waiting[0]] > spare:
-            [(begins_alike, trial)] = drive(self.engine, [_begins_alike(fitted[first])])
-            seconds[first] = trial.seconds
-            spare = costs[first] if begins_alike else 0
-        while waiting and costs[waiting[0]] <= spare:
+        problems = []
+        for requests in map(self._fitted, drafts):
+            problems.append(_Problem(requests, self._cost(requests)))
+            for request in requests:
+                self._expected[_key(request)] = _proposed(request)
+                self._last_expected[request.prompt] = _proposed(request)
+        waiting = deque(p for p in problems if p.requests and self._saving(p, _proposed) > p.cost)
+        spare = MOST_EXTRA * sum(len(requests[0].prompt) for requests in drafts if requests)
+        if waiting and (first := waiting[0]).cost > spare:
+            [(begins_alike, trial)] = drive(self.engine, [self._begins_alike(waiting)])
+            first.seconds = trial.seconds
+            spare = first.cost if begins_alike else 0
+        spare = self._in_waves(waiting, spare, self._check_whole)[1] * MOST_EXTRA
+        slipped = problems
+        while slipped := [problem for problem in slipped if self._may_return(problem)]:
+            slipped, spare = self._in_waves(deque(slipped), spare, self._check_again)
+        return [problem.seconds for problem in problems]
+
+    def _in_waves(
+        self, waiting: deque[_Problem], spare: float, check: Callable[[_Problem], Search[float]]
+    ) -> tuple[list[_Problem], float]:
+        """No wave costs more than is spare. Returns those whose check paid, and what is left.
+
+        A check that pays adds what it saved, and any other takes away what it cost.
+        """
+        paid = []
+        while waiting and waiting[0].cost <= spare:
             wave = []
-            while waiting and costs[waiting[0]] <= spare:
+            while waiting and waiting[0].cost <= spare:
                 wave.append(waiting.popleft())
-                spare -= costs[wave[-1]]
-            results = drive(self.engine, [self._check(fitted[number]) for number in wave])
-            for number, (starts, spent) in zip(wave, results, strict=True):
-                seconds[number] += spent.seconds
-                self.record.checked += costs[number]
-                self.record.accepted += sum(map(len, starts))
-                if (saved := _saving(fitted[number], starts)) > costs[number]:
+                spare -= wave[-1].cost
+            results = drive(self.engine, list(map(check, wave)))
+            for problem, (saved, spent) in zip(wave, results, strict=True):
+                problem.seconds += spent.seconds
+                if saved > problem.cost:
+                    paid.append(problem)
                     spare += saved
-        return seconds
+        return paid, spare
+
+    def _cost(self, requests: Sequence[Request]) -> int:
+        return self.engine.scoring_cost(list(map(_query, requests)))
+
+    def _saving(self, problem: _Problem, start_of: Callable[[Request], Ids]) -> float:
+        """In scored tokens. Where nothing is left to decode, the prompt is not computed again."""
+        starts = list(map(start_of, problem.requests))
+        is_done = all(map(_is_whole, starts, problem.requests))
+        return self._token_cost * sum(map(len, starts)) + is_done * len(problem.requests[0].prompt)
+
+    def _may_return(self, problem: _Problem) -> bool:
+        """Whether it is one reply that has left its draft, with enough to go to repay a check."""
+        if self.engine.packs or len(problem.requests) != 1:
+            return False
+        [request] = problem.requests
+        start = self._start(request)
+        left = len(_proposed(request)) - len(start) - _STRETCH
+        return (
+            bool(start) and not _is_whole(start, request) and self._token_cost * left > problem.cost
+        )
+
+    def _begins_alike(self, problems: Sequence[_Problem]) -> Search[bool]:
+        """A few decoded tokens show cheaply whether a model writes anything like its drafts.
+
+        They are kept. An engine that packs also keeps the prompts, so there many share the steps.
+        """
+        firsts = (problem.requests[0] for problem in problems)
+        most = PASS_TOKENS if self.engine.packs else 0
+        tried = next(batches(firsts, lambda request: len(request.prompt), most))
+        replies = yield [r._replace(max_tokens=min(r.max_tokens, _TRIAL_TOKENS)) for r in tried]
+        self._starts |= zip(map(_key, tried), replies, strict=True)
+        return replies[0] == _proposed(tried[0])[:_TRIAL_TOKENS]
+
+    def _check_whole(self, problem: _Problem) -> Search[float]:
+        yield from self._check(problem.requests)
+        return self._saving(problem, self._start)
+
+    def _check_again(self, problem: _Problem) -> Search[float]:
+        [request] = problem.requests
+        start = self._start(request)
+        [stretch] = yield [_after(request, start)._replace(max_tokens=_STRETCH)]
+        self._starts[_key(request)] = start = start + stretch
+        written = request.prefill + start
+        guess = Proposer(request.draft, written).guess(len(request.draft))
+        if _is_whole(start, request) or guess.matched < _FOUND_AGAIN:
+            return 0
+        yield from self._check(self._fitted([request._replace(draft=written + guess.tokens)]))
+        return self._token_cost * (len(self._start(request)) - len(start))
 
     def _fitted(self, requests: Sequence[Request]) -> list[Request]:
         """Those that have a draft, cut to the budget and the context."""
@@ -90,8 +164,9 @@ class HeadStart(Engine):
             fitted.append(request._replace(draft=request.draft[:most]))
         return [request for request in fitted if _proposed(request) and not request.temperature]
 
-    def _check(self, requests: Sequence[Request]) -> Search[list[Ids]]:
-        """The start of each reply, which is also kept."""
+    def _check(self, requests: Sequence[Request]) -> Search[None]:
+        """Keep the start of each reply."""
+        self.record.checked += self._cost(requests)
         for request, scores in zip(requests, (yield list(map(_query, requests))), strict=True):
             own = []
             chosen = scores.best[len(request.prefill) :]
@@ -99,8 +174,8 @@ class HeadStart(Engine):
                 own.append(token)
                 if token != proposed or token in request.stop:
                     break
+            self.record.accepted += max(0, len(own) - len(self._start(request)))
             self._starts[_key(request)] = tuple(own)
-        return list(map(self._start, requests))
 
     def ready(self, jobs: Sequence[Job]) -> list[Ids] | None:
         """For the driver: the replies, if none is left to decode."""
@@ -117,12 +192,16 @@ class HeadStart(Engine):
     def _generate(self, requests: Sequence[Request]) -> list[Ids]:
         starts = list(map(self._start, requests))
         unfinished = {
-            number: r._replace(prefill=r.prefill + start, max_tokens=r.max_tokens - len(start))
+            number: _after(self._with_draft(r), start)
             for number, (r, start) in enumerate(zip(requests, starts, strict=True))
             if not _is_whole(start, r)
         }
         rests = dict(zip(unfinished, self.engine.generate([*unfinished.values()]), strict=True))
         return [start + rests.get(number, ()) for number, start in enumerate(starts)]
+
+    def _with_draft(self, request: Request) -> Request:
+        expected = self._expected.get(_key(request)) or self._last_expected.get(request.prompt)
+        return request._replace(draft=request.prefill + expected) if expected else request
 
     def _score(self, queries: Sequence[Query]) -> list[Scores]:
         return self.engine.score(queries)
@@ -131,13 +210,10 @@ class HeadStart(Engine):
         return self.engine.clock()
 
 
+def _after(request: Request, start: Ids) -> Request:
+    left = request.max_tokens - len(start)
+    return request._replace(prefill=request.prefill + start, max_tokens=left)
+
+
 def _query(request: Request) -> Query:
     return Query(request.prompt, request.prefill + _proposed(request))
-
-
-def _begins_alike(requests: Sequence[Request]) -> Search[bool]:
-    """A few decoded tokens show cheaply whether a model writes anything like its drafts."""
-    openings = [_proposed(request)[:_TRIAL_TOKENS] for request in requests[:_TRIAL_REQUESTS]]
-    pairs = zip(requests, openings, strict=False)
-    replies = yield [r._replace(max_tokens=len(opening), draft=()) for r, opening in pairs]
-    return replies == openings

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from secot.engines.tiles import Tiles
 from secot.models.attention import Layout
 from secot.models.codec import Ids
 
@@ -30,7 +30,7 @@ class Extension(Layout):
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces = pieces
         self._lengths = [sum(map(len, piece.branches)) for piece in pieces]
-        self._biases: list[Tensor] = []
+        self._tiles: list[Tiles] = []
 
     def run(self, model: Any) -> Tensor:
         """The hidden states of all branches, end to end: [tokens, hidden size]."""
@@ -41,24 +41,17 @@ class Extension(Layout):
         return self.forward(model.base_model, tokens[:1], tokens[1:])[0][0]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: Any) -> Tensor:
-        heads, key_heads, size = query.shape[1], key.shape[1], query.shape[3]
-        if not self._biases:
-            self._biases = [_bias(piece).repeat(heads // key_heads, 1) for piece in self._pieces]
+        if not self._tiles:
+            self._tiles = [
+                Tiles(piece.past.shape[3], list(map(len, piece.branches)), query, key.shape[1])
+                for piece in self._pieces
+            ]
         queries, states = query.split(self._lengths, 2), torch.cat([key, value])
         outputs = []
-        for piece, own_query, own_state, bias in zip(
-            self._pieces, queries, states.split(self._lengths, 2), self._biases, strict=True
+        for piece, own_query, own_state, tiles in zip(
+            self._pieces, queries, states.split(self._lengths, 2), self._tiles, strict=True
         ):
             kept = None if piece.whole is None else piece.whole[layer]
             seen = torch.cat([piece.past[layer], own_state], 2, out=kept)
-            # Heads that share their keys are laid end to end, so that no key is copied.
-            grouped = own_query.reshape(1, key_heads, -1, size)
-            output = scaled_dot_product_attention(grouped, seen[:1], seen[1:], bias, scale=scale)
-            outputs.append(output.reshape(own_query.shape))
+            outputs.append(tiles.attend(own_query, seen[:1], seen[1:], scale))
         return torch.cat(outputs, 2)
-
-
-def _bias(piece: Piece) -> Tensor:
-    """[branches' tokens, past and branches' tokens]: minus infinity where a key is hidden."""
-    causal = [piece.past.new_ones(len(ids), len(ids)).tril() for ids in piece.branches]
-    return torch.nn.functional.pad(torch.block_diag(*causal).log(), (piece.past.shape[3], 0))

@@ -13,17 +13,16 @@ Replies that have written the same so far share a row, and part where their choi
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from secot.engines.base import MOST_EXTRA, DraftRecord
-from secot.engines.batches import PASS_TOKENS
-from secot.engines.proposals import Proposer
+from secot.engines.proposals import Guess, Proposer
 from secot.engines.row_cache import RowCache
+from secot.engines.speculation import Speculation
 from secot.engines.tokens import Reply, choose_tokens, places_at_once
 from secot.models.architectures import logit_scale
 from secot.models.codec import Ids
@@ -31,19 +30,7 @@ from secot.models.codec import Ids
 LEAST_ROOM = 128
 """Slots that a row's cache grows by, at least."""
 _MOST_PADDING = 4
-"""Attention pads all rows to the widest, so none is fed more than this many times the mean."""
-
-
-@dataclass
-class Allowance:
-    """Keeps the tokens that drafts add to `MOST_EXTRA` of those that plain decoding would feed."""
-
-    needed: int = 0
-    rejected: int = 0
-
-    @property
-    def spare(self) -> int:
-        return int(MOST_EXTRA * self.needed) - self.rejected
+"""A GPU's attention pads all rows to the widest, so none gets over this many times the mean."""
 
 
 @dataclass
@@ -53,6 +40,8 @@ class Row:
     unfed: Ids
     """Their last tokens, which the cache does not hold yet."""
     proposer: Proposer | None
+    guess: Guess = field(default_factory=Guess)
+    """For the step under way. Its first tokens are proposed."""
 
 
 class Batch:
@@ -62,12 +51,11 @@ class Batch:
         rows: list[Row],
         states: Sequence[Tensor],
         slots: int,
-        allowance: Allowance,
-        record: DraftRecord,
+        speculation: Speculation,
     ) -> None:
         """`states` hold what comes before each row's unfed tokens. `slots` limits the cache."""
         self.model, self.rows, self._slots = model, rows, slots
-        self._allowance, self._record = allowance, record
+        self._speculation = speculation
         replies = [reply for row in rows for reply in row.replies]
         longest = max(reply.tokens_left for reply in replies)
         room = max(len(row.unfed) for row in rows) + min(longest, LEAST_ROOM)
@@ -78,6 +66,7 @@ class Batch:
         while running := sum(bool(row.replies) for row in self.rows):
             if max(self.cache.lengths) == self.cache.slots or running <= 0.7 * len(self.rows):
                 self._compact()
+            self._speculation.begin_step(running)
             proposals = self._propose()
             fed = [row.unfed + proposal for row, proposal in zip(self.rows, proposals, strict=True)]
             hidden = self.cache.step(self.model, fed)
@@ -101,17 +90,18 @@ class Batch:
         self.rows, self.cache = rows, RowCache(states, kept, room)
 
     def _propose(self) -> list[Ids]:
-        """So few tokens that the allowance would hold if all were rejected."""
-        drafting = sum(row.proposer is not None for row in self.rows)
-        share = min(self._allowance.spare, PASS_TOKENS) // max(drafting, 1)
+        share = self._speculation.share
         proposals: list[Ids] = [()] * len(self.rows)
-        if share < 1:
-            return proposals
         for number, row in enumerate(self.rows):
             if row.proposer:
                 room = self.cache.slots - self.cache.lengths[number] - len(row.unfed)
                 wanted = max(reply.tokens_left for reply in row.replies) - 1
-                proposals[number] = row.proposer.propose(min(share, room, wanted))
+                most = min(share, room, wanted)
+                # The model also chooses after the last token fed, which tests one more for free.
+                row.guess = row.proposer.guess(most + 1)
+                proposals[number] = self._speculation.worth_feeding(row.guess)[:most]
+        if self.model.device.type == "cpu":
+            return proposals
         most = _MOST_PADDING * sum(map(len, proposals)) // len(proposals)
         return [proposal[:most] for proposal in proposals]
 
@@ -146,16 +136,13 @@ class Batch:
         """Give each reply of a row its tokens. Those that differ from the first get new rows."""
         row = self.rows[number]
         alike: dict[Ids, list[Reply]] = defaultdict(list)
-        accepted = 0
+        outcomes = []
         for column, reply in enumerate(row.replies):
             gained = reply.follow(chosen[:, column].tolist(), proposal)
-            accepted = max(accepted, len(gained) - 1)
+            outcomes.append(gained)
             if not reply.finished:
                 alike[gained].append(reply)
-        self._allowance.needed += len(row.unfed) + accepted
-        self._allowance.rejected += len(proposal) - accepted
-        self._record.checked += len(proposal)
-        self._record.accepted += accepted
+        self._speculation.note_row(row.guess, len(row.unfed), len(proposal), outcomes)
 
         before = self.cache.lengths[number] - len(proposal)
         self.rows[number], self.cache.lengths[number] = Row([], (), None), 0

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from secot.engines.base import DraftRecord, Query, Request, Scores, families, family_tokens
+from secot.engines.base import Query, Request, Scores, families, family_tokens
 from secot.engines.batches import MAX_ROWS, PASS_TOKENS, batches
 from secot.engines.extension import Extension, Piece
-from secot.engines.packed_decoding import LEAST_ROOM, Allowance, Batch, Row
+from secot.engines.packed_decoding import LEAST_ROOM, Batch, Row
 from secot.engines.prefixes import MOST_AFTER_A_PAST, Prefixes
 from secot.engines.proposals import Proposer
+from secot.engines.speculation import Speculation
 from secot.engines.tokens import Reply, places_at_once, read_logits
 from secot.engines.watching import watching
 from secot.models.architectures import logit_scale
@@ -36,15 +37,14 @@ class PackedInference:
         """`slots` is how many tokens' keys and values there is memory for."""
         self.model, self.device, self._slots = model, model.device, slots
         self._prefixes = Prefixes(model, slots // 2)
-        self.record = DraftRecord()
+        self.speculation = Speculation(on_cpu=self.device.type == "cpu")
 
     def generate(self, requests: Sequence[Request]) -> list[list[int]]:
         waiting = replies = [Reply(request) for request in requests]
-        allowance = Allowance()
         with watching(self.model, replies):
             while waiting:
                 for batch in self._schedule(waiting):
-                    self._prefill(batch, allowance).decode()
+                    self._prefill(batch).decode()
                 waiting = [reply for reply in waiting if not reply.finished]
         return [reply.tokens for reply in replies]
 
@@ -62,7 +62,7 @@ class PackedInference:
                 batch.append(queue.pop())
             yield batch
 
-    def _prefill(self, replies: Sequence[Reply], allowance: Allowance) -> Batch:
+    def _prefill(self, replies: Sequence[Reply]) -> Batch:
         """Replies that are alike so far, as the samples of one prompt are, start in one row."""
         alike: dict[tuple[Ids, Ids, float], list[Reply]] = defaultdict(list)
         for reply in replies:
@@ -70,8 +70,8 @@ class PackedInference:
         rows = [Row(group, unfed, _proposer(group[0])) for (_, unfed, _), group in alike.items()]
         before = self._prefixes.computed
         states = self._prefixes.states([prefix for prefix, _, _ in alike])
-        allowance.needed += self._prefixes.computed - before
-        return Batch(self.model, rows, states, self._slots, allowance, self.record)
+        self.speculation.note_needed(self._prefixes.computed - before)
+        return Batch(self.model, rows, states, self._slots, self.speculation)
 
     def score(self, queries: Sequence[Query]) -> dict[Query, Scores]:
         """A prompt that shares nothing is packed with its queries, and is not remembered."""

@@ -4,6 +4,7 @@ A new prefix goes on from the known one that begins most like it. So the rules o
 computed once for all prompts, and a search that has gone one step deeper pays for that step.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,8 @@ from secot.models.packing import Family, Packing
 MOST_AFTER_A_PAST = 1024
 """Tokens. To attend after a past takes a mask, and a call for each piece."""
 _LEAST_SHARED_ON_A_CPU, _LEAST_SHARED_ON_A_GPU = 32, 256
+_LONG_ON_A_CPU = 256
+"""Tokens. After so long a prompt, attention by tiles is faster than a packed row's."""
 
 
 class _Recording(Packing):
@@ -49,6 +52,7 @@ class Prefixes:
         self._model, self._most_tokens = model, most_tokens
         on_cpu = model.device.type == "cpu"
         self._least_shared = _LEAST_SHARED_ON_A_CPU if on_cpu else _LEAST_SHARED_ON_A_GPU
+        self._always_kept = _LONG_ON_A_CPU if on_cpu else math.inf
         self._states: OrderedDict[Ids, Tensor] = OrderedDict()
         self._sorted: list[Ids] = []
         self._held = 0
@@ -56,11 +60,12 @@ class Prefixes:
         """Tokens that have gone through the model."""
 
     def worth_keeping(self, prefixes: Iterable[Ids]) -> set[Ids]:
-        """Long ones that are known, or that begin like a known one or like each other."""
+        """Those that are known, that begin like a known one or like each other, or are long."""
         prefixes = {prefix for prefix in prefixes if len(prefix) >= self._least_shared}
         sources = self._sources(prefixes - self._states.keys())
         lent = {source.prefix for source in sources.values()}
-        return {p for p in prefixes if p in self._states or p in sources or p in lent}
+        long = {prefix for prefix in prefixes if len(prefix) >= self._always_kept}
+        return long | {p for p in prefixes if p in self._states or p in sources or p in lent}
 
     def states(self, prefixes: Sequence[Ids]) -> list[Tensor]:
         """Each is [layers, 2, heads, tokens, head size]. The least recently used are forgotten."""

@@ -2,7 +2,8 @@
 
 The end of the reply is looked up in the draft, and what follows it there is proposed. So a reply
 that has left the draft finds it again a few tokens after the two agree, in any task and format.
-A reply that repeats itself is its own draft.
+A reply that repeats itself is its own draft. Where no end is found, the last guess goes on, as if
+the model had only put one token in place of another. That keeps up with a trace's format.
 
     draft:     a b c d e f g h i j
     reply:     a b X d e f g
@@ -13,12 +14,13 @@ Tokens are held as the characters of a string, since Python searches strings fas
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from secot.models.codec import Ids
 
 _START = chr(sys.maxunicode)
 """No token has this id. It stands before both texts, so that their beginnings match."""
-_ENDINGS = (128, 32, 16, 8, 4)
+_ENDINGS = (128, 32, 16, 8, 6, 4, 3)
 """Lengths of the reply's end to look for."""
 
 
@@ -26,27 +28,40 @@ def _spelt(ids: Iterable[int]) -> str:
     return "".join(map(chr, ids))
 
 
+@dataclass(frozen=True)
+class Guess:
+    tokens: Ids = ()
+    matched: int = 0
+    """Tokens before it that are known to agree with the reply's end."""
+
+
 class Proposer:
     def __init__(self, draft: Ids, written: Ids) -> None:
         self._draft, self._reply = _START + _spelt(draft), _START + _spelt(written)
+        self._expected = self._draft[len(self._reply) :]
 
-    def extend(self, tokens: Iterable[int]) -> None:
+    def extend(self, tokens: Ids) -> None:
         self._reply += _spelt(tokens)
+        self._expected = self._expected[len(tokens) :]
 
-    def propose(self, most: int) -> Ids:
-        """A longer match is more likely to go on, so up to twice its length is proposed."""
+    def guess(self, most: int) -> Guess:
+        """A reply that has been its draft from the start counts as the longest match."""
+        matched = 0
         for length in _ENDINGS:
-            if following := self._after(self._reply[-length:], min(most, 2 * length)):
-                return tuple(map(ord, following))
-        return ()
+            if following := self._after(self._reply[-length:]):
+                self._expected, matched = following, length
+                break
+        return Guess(tuple(map(ord, self._expected[:most])), matched)
 
-    def _after(self, ending: str, count: int) -> str:
+    def _after(self, ending: str) -> str:
         """What follows `ending` in the draft, at the nearest place, or else in the reply."""
         here = len(self._reply) - len(ending)
-        places = self._draft.find(ending, here), self._draft.rfind(ending, 0, len(self._reply))
+        last = len(self._draft) - 1  # Nothing follows a match at the very end.
+        ahead = self._draft.find(ending, here, last)
+        places = ahead, self._draft.rfind(ending, 0, min(len(self._reply), last))
         if found := [place for place in places if place >= 0]:
             source, start = self._draft, min(found, key=lambda place: abs(place - here))
         else:
             source, start = self._reply, self._reply.rfind(ending, 0, -1)
         end = start + len(ending)
-        return source[end : end + count] if start >= 0 else ""
+        return source[end:] if start >= 0 else ""

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from secot.engines.base import Request
 from secot.models.codec import Ids
 
 _LOGITS_AT_ONCE = 2**22
+_BLOCK = 256
+"""Tokens. A running sum over a whole vocabulary would cost more than the head itself."""
 
 
 @lru_cache(maxsize=16)
@@ -88,11 +91,25 @@ def choose_tokens(logits: Tensor, temperatures: Any, draws: Any) -> Tensor:
 
 
 def _sample(logits: Tensor, temperatures: Any, draws: Any) -> Tensor:
-    """Invert each place's distribution."""
+    """Invert each place's distribution: first find a draw's block of tokens, then its token."""
     divisors = logits.new_tensor(temperatures[:, None], dtype=torch.float32)
-    cumulative = (logits.float() / divisors).softmax(-1).cumsum(-1, dtype=torch.float64)
-    targets = cumulative.new_tensor(draws) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets, right=True).clamp(max=logits.shape[1] - 1)
+    chances = (logits / divisors).softmax(-1)
+    if spare := -chances.shape[1] % _BLOCK:
+        chances = pad(chances, (0, spare))
+    blocks = chances.view(len(chances), -1, _BLOCK)
+    shares = torch.from_numpy(draws).to(logits.device)
+    block, shares = _invert(blocks.sum(-1), shares)  # Both are [places, draws].
+    within = blocks[torch.arange(len(blocks), device=logits.device)[:, None], block]
+    return block * _BLOCK + _invert(within, shares[..., None])[0][..., 0]
+
+
+def _invert(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """The entry in which each share of the total weight falls, and how far into that entry."""
+    ends = weights.cumsum(-1, dtype=torch.float64)
+    # Rounding must not carry a share to the very end, where an entry may have no weight.
+    targets = shares.clamp(0, 1 - 1e-12) * ends[..., -1:]
+    entries = torch.searchsorted(ends, targets, right=True).clamp(max=ends.shape[-1] - 1)
+    return entries, 1 - (ends.gather(-1, entries) - targets) / weights.gather(-1, entries)
 
 
 def places_at_once(vocabulary: int) -> int:

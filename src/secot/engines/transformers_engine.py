@@ -18,7 +18,7 @@ from secot.models.architectures import cache_entries
 from secot.models.attention import is_packed, load_model
 from secot.models.checkpoints import context_of
 from secot.models.devices import has_gpu
-from secot.models.onednn import use_onednn
+from secot.models.onednn import suits_onednn, use_onednn
 
 _CPU_CACHE_BYTES = 2**31
 
@@ -41,13 +41,13 @@ class TransformersEngine(Engine):
         on_gpu = has_gpu()
         dtype = "float32" if settings.dtype == "auto" and not on_gpu else settings.dtype
         loaded = load_model(model, dtype, settings.trust_remote_code)
-        if not on_gpu and is_packed(loaded):
-            use_onednn(loaded)
+        if not on_gpu and suits_onednn(loaded, loaded.dtype):
+            use_onednn(loaded, loaded.dtype)
         return cls(loaded.to("cuda" if on_gpu else "cpu").eval())
 
     def drafted(self) -> DraftRecord:
         if isinstance(self._inference, PackedInference):
-            return replace(self._inference.record)
+            return replace(self._inference.speculation.record)
         return super().drafted()
 
     @torch.no_grad()

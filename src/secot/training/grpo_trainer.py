@@ -26,6 +26,7 @@ from secot.models.attention import load_model, whole_models
 from secot.models.batching import StockBatch, batch_of
 from secot.models.checkpoints import vocabulary_size
 from secot.models.codec import Codec, Ids
+from secot.models.onednn import suits_onednn, use_onednn, with_own_modules
 from secot.models.packing import Continuation, Family
 from secot.reach.boundaries import begun_ids
 from secot.reach.guidance import Guide
@@ -149,9 +150,16 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         model = self._whole_model()
         model = model.get_base_model() if self.settings.use_peft else model
         with self.accelerator.autocast():
-            replies = TransformersEngine(model.eval()).generate(requests)
+            replies = TransformersEngine(self._for_inference(model.eval())).generate(requests)
         model.train()
         return [list(ids) for ids in replies], None, None
+
+    def _for_inference(self, model: Any) -> Any:
+        """On a CPU, the rollouts soon repay a copy of the weights in oneDNN's layout."""
+        dtype = compute_dtype(self.args)
+        if self.settings.use_peft or not suits_onednn(model, dtype):
+            return model
+        return use_onednn(with_own_modules(model), dtype)
 
     @torch.no_grad()
     def _whole_model(self) -> Any:
