@@ -73,6 +73,20 @@ def test_drafts_leave_the_rollouts_as_they_are(options, tmp_path):
     assert fewer < len(passes) - fewer
 
 
+def test_a_pass_takes_one_group_and_computes_alike_rollouts_once(options, tmp_path):
+    passes = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4}
+    trainer = built(options, tmp_path, max_steps=1, no_signal_steps=0, **passes)
+    replies = [[5] * length for _ in range(4) for length in (3, 7, 3, 11)]
+    trainer._from_transformers = lambda *_: (replies, None, None)
+    tokens = []
+    embedding = trainer.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, ids: tokens.append(ids[0].numel()))
+    trainer.train()
+    prompts, _ = trainer._tokenize_prompts([f"{n} 0" for n in range(len(trainer.plans))])
+    assert len(tokens) == 4
+    assert set(tokens) <= {len(prompt) - 1 + 3 + 7 + 11 for prompt in prompts}
+
+
 @pytest.mark.parametrize(("temperature", "fused"), [(0.7, False), (1.3, False), (0.7, True)])
 def test_log_probabilities_and_gradients_are_the_stock_trainers(
     options, wide, tmp_path, monkeypatch, temperature, fused
@@ -86,6 +100,7 @@ def test_log_probabilities_and_gradients_are_the_stock_trainers(
     ids = torch.randint(300, (4, 40), generator=torch.Generator().manual_seed(0))
     ids[2, :10], mask = ids[0, :10], torch.ones(4, 40, dtype=torch.long)
     mask[1, :3], mask[2, 25:], mask[3, 11:] = 0, 0, 0
+    ids, mask = ids[[0, 1, 2, 3, 0]], mask[[0, 1, 2, 3, 0]]
     ids, mask, found = ids.to(trainer.args.device), mask.to(trainer.args.device), []
     for cls in (type(trainer), GRPOTrainer):
         logprobs = (

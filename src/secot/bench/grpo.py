@@ -1,4 +1,4 @@
-"""The benchmark of GRPO: whole steps, rollouts included. The first warms up, and is not timed."""
+"""The benchmark of GRPO: whole steps, rollouts included. The first two are not timed."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,7 +26,9 @@ from secot.training.grpo_settings import TRAINER_DEFAULTS, GrpoSettings
 from secot.training.job import keep_freed_memory
 from secot.training.selection import PREPARED
 
-_STEPS = 5 if ON_GPU else 3
+_STEPS = 6 if ON_GPU else 4
+_WARM_UP = 2
+"""The second step is the first to hold the optimizer's state, and fresh memory is slow."""
 _GROUP = 8
 _QUIET: Row = {"save_strategy": "no", "logging_steps": 1, "disable_tqdm": True, "report_to": "none"}
 
@@ -43,7 +45,7 @@ class _LaterSteps(TrainerCallback):
         keep_freed_memory()
         self.trainer.train()
         rewards = [row["reward"] for row in self.trainer.state.log_history if "reward" in row]
-        return Outcome(rewards, fmean(rewards), seconds=self.ends[-1] - self.ends[0])
+        return Outcome(rewards, fmean(rewards), seconds=self.ends[-1] - self.ends[_WARM_UP - 1])
 
 
 def _ours(values: Row) -> Callable[[], Outcome]:

@@ -22,7 +22,7 @@ from secot.engines.vllm_engine import shut_down, vllm_defaults
 from secot.errors import UserError
 from secot.evaluation.room import solver_draft
 from secot.files import load_rows, read_json, stable_hash
-from secot.models.attention import load_model, whole_models
+from secot.models.attention import is_packed, load_model, whole_models
 from secot.models.batching import StockBatch, batch_of
 from secot.models.checkpoints import vocabulary_size
 from secot.models.codec import Codec, Ids
@@ -205,6 +205,20 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
             )
             raise UserError(f"GRPO had no learning signal in {steps} steps: {cause}")
 
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        """TRL sorts rollouts by length, which would scatter a group over the passes of a step."""
+        in_one_step = self.args.gradient_accumulation_steps % self.args.steps_per_generation == 0
+        if not (in_one_step and is_packed(self.model)):
+            return super()._prepare_inputs(generation_batch)
+        permute = stock.permute_sequence_dict
+
+        def by_prompt(rollouts: Any, by_length: Any) -> Any:
+            _, groups = rollouts["prompt_ids"].cpu().unique(dim=0, return_inverse=True)
+            return permute(rollouts, by_length[groups[by_length].argsort(stable=True)])
+
+        with patch.object(stock, "permute_sequence_dict", by_prompt):
+            return super()._prepare_inputs(generation_batch)
+
     def _get_per_token_logps_and_entropies(
         self,
         model: Any,
@@ -221,7 +235,8 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
         aux_losses: list[Any] = []
         size = batch_size or len(input_ids)
         for ids, mask in zip(input_ids.split(size), attention_mask.bool().split(size), strict=True):
-            families, places = _families(ids, mask, logits_to_keep)
+            # The balance of experts counts every row's tokens.
+            families, sources, places = _families(ids, mask, logits_to_keep, not compute_aux_loss)
             batch = batch_of(families, self.model, ids.device)
             with self.accelerator.autocast():
                 found = batch.logprobs(
@@ -230,7 +245,9 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
             if compute_aux_loss and isinstance(batch, StockBatch):
                 aux_losses.append(batch.aux_loss)
             blank = found[0].new_zeros(len(ids) * logits_to_keep)
-            results.append([v if v is None else blank.index_copy(0, places, v) for v in found])
+            results.append(
+                [v if v is None else blank.index_copy(0, places, v[sources]) for v in found]
+            )
         logprobs, entropies = zip(*results, strict=True)
         entropy = torch.cat(entropies).view(-1, logits_to_keep) if compute_entropy else None
         aux_loss = torch.stack(aux_losses).mean() if compute_aux_loss else None
@@ -255,18 +272,27 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
             shut_down(self.vllm_generation.llm)
 
 
-def _families(ids: Any, mask: Any, width: int) -> tuple[list[Family], Any]:
-    """The rows as families, and where each target goes in the flattened [rows, width] result."""
-    groups: dict[Ids, list[tuple[int, Any]]] = defaultdict(list)
+def _families(ids: Any, mask: Any, width: int, merge: bool) -> tuple[list[Family], Any, Any]:
+    """The rows as families. With `merge`, rows that are alike share one branch.
+
+    Also returns, for each token of each row, which target it is, and where it goes in the
+    flattened [rows, width] result.
+    """
+    groups: dict[Ids, dict[tuple[Ids, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, (row, real) in enumerate(zip(ids.cpu().numpy(), mask.cpu().numpy(), strict=True)):
-        completion = row[-width:][real[-width:]]
         # A rollout that is masked out whole keeps one token, which the loss then masks.
-        groups[tuple(row[:-width][real[:-width]])].append(
-            (number, completion if len(completion) else row[-width:][:1])
-        )
-    families = [Family(p, [Continuation(c) for _, c in members]) for p, members in groups.items()]
-    places = [n * width + torch.arange(len(c)) for members in groups.values() for n, c in members]
-    return families, torch.cat(places).to(ids.device)
+        completion = tuple(row[-width:][real[-width:]].tolist() or row[-width:][:1].tolist())
+        prompt = tuple(row[:-width][real[:-width]].tolist())
+        groups[prompt][completion, 0 if merge else number].append(number)
+    families, sources, places, targets = [], [], [], 0
+    for prompt, branches in groups.items():
+        families.append(Family(prompt, [Continuation(completion) for completion, _ in branches]))
+        for (completion, _), numbers in branches.items():
+            columns = torch.arange(len(completion))
+            sources += [targets + columns] * len(numbers)
+            places += [number * width + columns for number in numbers]
+            targets += len(completion)
+    return families, torch.cat(sources).to(ids.device), torch.cat(places).to(ids.device)
 
 
 def build(problems: Problems, config: Any) -> GuidedGrpoTrainer:
