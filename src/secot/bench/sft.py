@@ -150,7 +150,8 @@ def _with_random_weights(model: str, out: Path) -> str:
 
 
 def _same_loss(ours: Outcome, theirs: Outcome) -> bool:
-    return math.isclose(ours.found, theirs.found, rel_tol=1e-3)
+    """In bfloat16, either side's loss of a hundred tokens is 0.1 to 0.2% from the exact one."""
+    return math.isclose(ours.found, theirs.found, rel_tol=5e-3 if _OPTIONS["bf16"] else 1e-3)
 
 
 def sft(inputs: Inputs) -> Iterator[Case]:
