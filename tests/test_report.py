@@ -248,8 +248,12 @@ def test_a_set_of_problems_is_named_by_the_option_that_sets_it_apart(worlds, tmp
         file = save(tmp_path / f"{family}.jsonl", [rows(worlds)[place]])
         options = {"task": "gridworld", "task_options": {"family": family}, "name": "m"}
         run("score", answers=file, out=tmp_path / "runs" / family, **options)
+    for place, name in enumerate(("first", "second"), 2):
+        file = save(tmp_path / f"{name}.jsonl", [rows(worlds)[place]])
+        run("score", answers=file, task="gridworld", name=name, out=tmp_path / "runs" / name)
     out = run("report", tmp_path / "runs", failures=0, out=tmp_path / "report")
     text = (out / "report.html").read_text()
+    assert "gridworld, family tree, for second" in text
     assert "gridworld, family loops" in text and "problem set 2" not in text
 
 

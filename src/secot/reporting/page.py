@@ -27,7 +27,7 @@ from secot.records.runs import RunSettings, open_run
 from secot.reporting import breakdowns, findings, scores, viewer
 from secot.reporting.blocks import Part, Section
 from secot.reporting.charts import style
-from secot.reporting.comparison import Comparison, compare
+from secot.reporting.comparison import Comparison, compare, listed
 from secot.reporting.methods import examples
 from secot.reporting.reach import reach_section
 from secot.reporting.render import write_page
@@ -163,10 +163,13 @@ def _sections(settings: ReportSettings, results: list[_Input]) -> Iterator[Secti
 
     evaluations = [result for result in results if isinstance(result, Result)]
     runs = [result for result in results if isinstance(result, SelfTraining)]
-    titles = {}
+    titles, first_labels = {}, dict[str, str]()
     for methods in comparisons(to_compare(evaluations, runs)):
         task = methods[0].summary.origin.task
         topic = ", ".join([task, *_varied_options(methods[0].results[0], evaluations)])
+        labels = listed(sorted({method.label for method in methods}))
+        if first_labels.setdefault(topic, labels) != labels:
+            topic += f", for {labels}"
         sets[topic] += 1
         title = topic if sets[topic] == 1 else f"{topic}, problem set {sets[topic]}"
         titles[methods[0].summary.problems_hash] = title
