@@ -36,7 +36,7 @@ _MOST_PADDING = 4
 @dataclass
 class Row:
     replies: list[Reply]
-    """Unfinished, and alike so far. A row with none left waits to be dropped."""
+    """Unfinished, and alike so far."""
     unfed: Ids
     """Their last tokens, which the cache does not hold yet."""
     proposer: Proposer | None
@@ -57,25 +57,30 @@ class Batch:
         self.model, self.rows, self._slots = model, rows, slots
         self._speculation = speculation
         replies = [reply for row in rows for reply in row.replies]
-        longest = max(reply.tokens_left for reply in replies)
-        room = max(len(row.unfed) for row in rows) + min(longest, LEAST_ROOM)
-        self.cache = RowCache(states, len(replies), room)
+        self.cache = RowCache(states, len(replies), self._first_room(replies, states))
+
+    def _first_room(self, replies: Sequence[Reply], states: Sequence[Tensor]) -> int:
+        """Enough for the drafts if memory allows, since the cache is copied whenever it grows."""
+        unfed = max(len(row.unfed) for row in self.rows)
+        free = self._slots // len(replies) - max(state.shape[3] for state in states) - unfed
+        drafted = min(free, max(len(reply.request.draft) for reply in replies) + LEAST_ROOM)
+        return unfed + min(max(reply.tokens_left for reply in replies), max(drafted, LEAST_ROOM))
 
     def decode(self) -> None:
         """Extend each reply until it is finished, or has to wait because memory ran short."""
-        while running := sum(bool(row.replies) for row in self.rows):
-            if max(self.cache.lengths) == self.cache.slots or running <= 0.7 * len(self.rows):
-                self._compact()
-            self._speculation.begin_step(running)
+        while self.rows:
+            if max(self.cache.lengths) == self.cache.slots:
+                self._grow()
+            self._speculation.begin_step(len(self.rows))
             proposals = self._propose()
             fed = [row.unfed + proposal for row, proposal in zip(self.rows, proposals, strict=True)]
             hidden = self.cache.step(self.model, fed)
             chosen = self._choose(hidden, proposals)
-            for number, (proposal, tokens) in enumerate(zip(proposals, chosen, strict=True)):
-                if self.rows[number].replies:
-                    self._advance(number, proposal, tokens)
+            # From the last row down, since the last takes the place of one that has finished.
+            for number in reversed(range(len(proposals))):
+                self._advance(number, proposals[number], chosen[number])
 
-    def _compact(self) -> None:
+    def _grow(self) -> None:
         """Keep as many of the running replies as fit, with room to grow."""
         used = max(self.cache.lengths)
         room = max(LEAST_ROOM, used // 2)
@@ -107,7 +112,7 @@ class Batch:
 
     def _choose(self, hidden: Tensor, proposals: Sequence[Ids]) -> list[Any]:
         """For each row, [places, replies]: the token after its own last, and each proposed one."""
-        counts = [len(p) + bool(row.replies) for row, p in zip(self.rows, proposals, strict=True)]
+        counts = [len(proposal) + 1 for proposal in proposals]
         temperatures = np.zeros(sum(counts))
         draws = np.zeros((sum(counts), max(len(row.replies) for row in self.rows)))
         places: list[int] = []
@@ -145,7 +150,10 @@ class Batch:
         self._speculation.note_row(row.guess, len(row.unfed), len(proposal), outcomes)
 
         before = self.cache.lengths[number] - len(proposal)
-        self.rows[number], self.cache.lengths[number] = Row([], (), None), 0
+        if not alike:
+            self.rows[number] = self.rows[-1]
+            self.rows.pop()
+            self.cache.drop(number)
         for order, (gained, replies) in enumerate(alike.items()):
             proposer = copy(row.proposer) if len(alike) > 1 else row.proposer
             if proposer:

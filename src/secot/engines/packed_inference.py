@@ -97,13 +97,22 @@ class PackedInference:
         return hidden[packing.places]
 
     def _after_remembered(self, group: _Families) -> Tensor:
-        """The same, with only the last token of each prompt computed again."""
-        pieces = []
+        """The same, with only the last token of each prompt computed again.
+
+        Queries that differ only in their last token, as those of a choice do, share a branch.
+        """
+        pieces, places, end = [], list[int](), 0
         states = self._prefixes.states([family[0].prompt[:-1] for family in group])
         for family, state in zip(group, states, strict=True):
-            branches = (query.prompt[-1:] + query.continuation[:-1] for query in family)
+            branches: dict[Ids, range] = {}
+            for query in family:
+                branch = query.prompt[-1:] + query.continuation[:-1]
+                if branch not in branches:
+                    branches[branch] = range(end, end + len(branch))
+                    end += len(branch)
+                places += branches[branch]
             pieces += [Piece(state, bundle) for bundle in batches(branches, len, _BUNDLE_TOKENS)]
-        return Extension(pieces).run(self.model)
+        return Extension(pieces).run(self.model)[places]
 
     def _read(self, queries: Sequence[Query], hidden: Tensor) -> dict[Query, Scores]:
         """The head runs on a few places at a time, since all their logits would not fit."""

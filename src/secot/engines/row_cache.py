@@ -65,7 +65,7 @@ def _cheapest_width(counts: Any, lengths: Any) -> int:
     """To pad the rows to, on a CPU. The wider ones attend alone."""
     widths = np.unique(np.append(counts, 0))
     alone = (counts > widths[:, None]) @ (_CALL + (counts + _READING) * lengths)
-    padded = (widths + (widths > 0) * _READING) * len(counts) * lengths.max()
+    padded = (widths > 0) * (2 * _CALL + (widths + _READING) * len(counts) * lengths.max())
     return int(widths[(alone + padded).argmin()])
 
 
@@ -77,14 +77,23 @@ class RowCache(Layout):
         self._store = states[0].new_empty(layers, 2, most_rows, heads, self.slots, size)
         self.lengths: list[int] = []
         """To lower a row's length is to forget its last tokens."""
+        self._touched = self.slots - room
+        """Later slots of every row are fresh memory, whose NaNs a mask would not hide."""
         for state in states:
             self.add(state)
 
     def add(self, state: Tensor) -> None:
         row, length = self._store[:, :, len(self.lengths)], state.shape[3]
         row[..., :length, :] = state
-        row[..., length:, :] = 0  # A mask would not hide a NaN in fresh memory.
+        row[..., length : self._touched, :] = 0
         self.lengths.append(length)
+
+    def drop(self, row: int) -> None:
+        """The last row takes its place."""
+        length = self.lengths.pop()
+        if row < len(self.lengths):
+            self.state(row, length).copy_(self.state(len(self.lengths), length))
+            self.lengths[row] = length
 
     def state(self, row: int, length: int) -> Tensor:
         return self._store[:, :, row, :, :length]
@@ -98,6 +107,9 @@ class RowCache(Layout):
         tokens = torch.from_numpy(np.stack([ids, rows, before[rows] + columns])).to(device)
         self._rows, self._positions = tokens[1:]
         self.lengths = (before + counts).tolist()
+        if (longest := max(self.lengths)) > self._touched:
+            self._store[:, :, : len(fed), :, self._touched : longest] = 0
+            self._touched = longest
 
         width = _cheapest_width(counts, before + counts) if self._store.is_cpu else counts.max()
         narrow, places = counts * (counts <= width), np.cumsum(counts) - counts
