@@ -1,5 +1,6 @@
 """What only a GPU runs: FlashAttention, the head, compiled blocks, bfloat16 training, and NCCL."""
 
+import gc
 import sys
 from random import Random
 
@@ -75,7 +76,7 @@ def test_every_kind_of_packing_has_the_stock_gradient(way):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_replayed_graph_has_the_stock_gradient(compiled):
     stock, ours = twins(device="cuda", tie_word_embeddings=True)
-    graphs, recorded = Graphs(ours, compiled), set()
+    graphs = Graphs(ours, compiled)
     cases = [families_of(kind, 15, seed) for seed in range(6) for kind in KINDS]
     for families in cases * 2:
         stock.zero_grad()
@@ -85,9 +86,8 @@ def test_a_replayed_graph_has_the_stock_gradient(compiled):
         assert sum(halves).item() == pytest.approx(expected.item(), rel=0.006)
         for theirs, mine in zip(stock.parameters(), ours.parameters(), strict=True):
             assert (mine.grad - theirs.grad).norm() < 0.06 * theirs.grad.norm()
-        recorded |= {known.graph for known in graphs._by_tokens.values()}
         ours.zero_grad()
-    assert len(recorded) < 2 * len(cases)
+    assert 1 < graphs.recordings < 2 * len(cases)
 
 
 @pytest.mark.parametrize("vocabulary", [333, 128_260])
@@ -113,6 +113,8 @@ def trainer_of(base, folder, out, **options):
 
 def logged_losses(trainer):
     trainer.train()
+    trainer.recordings = trainer._graphs.recordings if trainer._graphs else 0
+    trainer.release()
     return [row["loss"] for row in trainer.state.log_history if "loss" in row]
 
 
@@ -137,7 +139,7 @@ def test_compiled_steps_never_wait_and_have_the_losses_of_float32(
         found = logged_losses(trainer)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert trainer.plan == planned and planned.compiled
+    assert trainer.plan == planned and planned.compiled and trainer.recordings == graphs
     exact = trainer_of(base, folder, tmp_path / "exact", bf16=False, **options)
     assert found == pytest.approx(logged_losses(exact), rel=0.01)
 
@@ -145,12 +147,16 @@ def test_compiled_steps_never_wait_and_have_the_losses_of_float32(
 def test_a_step_that_runs_out_of_memory_is_taken_in_smaller_passes(base, tmp_path):
     folder = run("data", task="gridworld", trace="cot", count=128, out=tmp_path / "data")
     options = {"examples_per_step": 128, "max_steps": 2}
-    torch.cuda.reset_peak_memory_stats()
-    expected = logged_losses(trainer_of(base, folder, tmp_path / "roomy", **options))
+    roomy = trainer_of(base, folder, tmp_path / "roomy", **options)
     trainer = trainer_of(base, folder, tmp_path / "tight", **options)
     planned, total = trainer.plan, torch.cuda.mem_get_info()[1]
+    roomy.plan = planned._replace(graph_tokens=0)
+    torch.cuda.reset_peak_memory_stats()
+    expected = logged_losses(roomy)
+    gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(0.7 * torch.cuda.max_memory_allocated() / total)
+    step = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 0.6 * step) / total)
     try:
         assert logged_losses(trainer) == pytest.approx(expected, rel=0.002)
     finally:

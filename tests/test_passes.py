@@ -65,6 +65,15 @@ def test_a_kernel_that_is_wrong_or_broken_is_not_used(monkeypatch, capsys):
     assert "the fast attention fails on cpu (its results are wrong)" in capsys.readouterr().err
 
 
+def test_large_scores_are_not_rounded_on_a_cpu():
+    torch.manual_seed(0)
+    rows = [(torch.randn(1, 2, 40, 16) + shift).bfloat16() for shift in (8, 8, 0)]
+    packing = Packing([Family([0] * 20, [Continuation([0] * 21)])])
+    packing.for_gpu = False
+    exact = packing.attend(0, *(row.float() for row in rows), None)
+    assert (packing.attend(0, *rows, None) - exact).norm() < 0.01 * exact.norm()
+
+
 def test_an_opening_is_computed_once():
     families = families_of("trees with an opening")
     assert packed(families).ids.shape[1] == sum(map(tokens_of, families)) - 2 * 23

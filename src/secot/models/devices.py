@@ -21,6 +21,11 @@ def has_gpu() -> bool:
     return False
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """torch asks NVML before it words that error, and in some containers that fails first."""
+    return any(sign in str(error) for sign in ("out of memory", "ALLOC_FAILED", "NVML_SUCCESS"))
+
+
 def _evidence_of_gpus() -> str | None:
     import torch
 

@@ -30,6 +30,8 @@ IGNORED = -100
 SMALL_VOCABULARY = 8192
 _LOGITS_AT_ONCE = 2**27
 _SHORT_KEYS = 2048
+_LARGE_SCORE = 32
+"""Beyond it, rounding a score to bfloat16 can change its weight by a tenth or more."""
 _GPU_BUNDLE_TOKENS, _CPU_BUNDLE_TOKENS = 2048, 160
 _MOST_COPIES = 32
 """Keys for each token, in a call of FlashAttention. Beyond it, bundles take less memory."""
@@ -210,6 +212,8 @@ class Packing(Layout):
             # Heads that share their keys are laid end to end, so that no key is copied.
             grouped = queries[index].reshape(key_heads, -1, size)
             scores = torch.baddbmm(self._biases[index], grouped, k.mT, alpha=scale or size**-0.5)
+            if scores.detach().amax(-1).abs().max() > _LARGE_SCORE:
+                return self._attend_by_spans(query, key, value, scale)
             outputs.append((scores.softmax(-1) @ v).view(heads, length, size))
         return torch.cat(outputs, 1)[None]
 

@@ -39,7 +39,7 @@ def plan_passes(workload: Workload, config: Any, heaviest: Family) -> Plan:
         plan = Plan(lean=True, recompute=recompute, compiled=_compiles(settings, workload))
         high, between_steps, _ = rehearsed(plan, most)
         # Graphs keep memory of their own, beside that of a pass that runs as usual.
-        if not recompute and 2 * high - between_steps <= room:
+        if not recompute and _suits_graphs(settings, config) and 2 * high - between_steps <= room:
             plan = plan._replace(graph_tokens=speed.tokens_while_launching(workload.shape))
         if high <= room:
             return plan._replace(tokens=settings.tokens_per_pass or most)
@@ -55,6 +55,12 @@ def rows_of_size(row: Family, tokens: int) -> list[Family]:
     """Copies of a row, and a shorter one for what is left."""
     copies, left = divmod(tokens, tokens_of(row))
     return [row] * copies + ([Family([0], [Continuation([0] * left)])] if left else [])
+
+
+def _suits_graphs(settings: SftSettings, config: Any) -> bool:
+    """Some optimizers take part in the backward pass, and dynamic RoPE reads the positions."""
+    is_adamw = settings.trainer_value("optim", "adamw_torch").startswith("adamw_torch")
+    return is_adamw and "dynamic" not in config.rope_parameters.get("rope_type", "")
 
 
 def _compiles(settings: SftSettings, workload: Workload) -> bool:

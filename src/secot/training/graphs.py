@@ -29,6 +29,8 @@ class Graphs:
         self._scale, self._loss = (torch.zeros((), device=model.device) for _ in range(2))
         self._by_tokens: dict[int, _Recorded] = {}
         self._pool: Any = None
+        self._stream: Any = None
+        self.recordings = 0
 
     def begin_step(self) -> None:
         """The trainer drops the gradients after each step. Every pass then adds to ours."""
@@ -54,10 +56,17 @@ class Graphs:
         # Graphs share their memory, but a larger one cannot use the pieces of smaller ones.
         if sizes.tokens > max(self._by_tokens, default=0):
             self._by_tokens, self._pool = {}, torch.cuda.graph_pool_handle()
+            # cuBLAS keeps a workspace for each stream, in the pool that first needed it.
+            self._stream = torch.cuda.Stream()
         row, graph = Padded.of(packing, sizes).to(self._model.device), torch.cuda.CUDAGraph()
         self._pass(row)
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        # A recording that fails would leave its stream as the current one.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
+        ):
             self._pass(row)
+        self.recordings += 1
         self._by_tokens[sizes.tokens] = _Recorded(sizes, row, graph)
 
     def _pass(self, row: Padded) -> None:

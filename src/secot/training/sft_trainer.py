@@ -26,6 +26,7 @@ from secot.models.attention import is_packed
 from secot.models.batching import batch_of, weighted_aux_loss
 from secot.models.checkpoints import START_EXTRAS, context_of, vocabulary_size
 from secot.models.codec import Codec
+from secot.models.devices import is_out_of_memory
 from secot.models.kernel_checks import has_flash, has_head_kernel
 from secot.models.packing import Continuation, Family, Packing
 from secot.models.start import Start
@@ -114,7 +115,7 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
     def _safer_plan(self, rows: Sequence[Family], error: Exception) -> Plan | None:
         if self.plan.graph_tokens:
             return self.plan._replace(graph_tokens=0)
-        if not isinstance(error, torch.OutOfMemoryError):
+        if not is_out_of_memory(error):
             return self.plan._replace(compiled=False) if self.plan.compiled else None
         longest = max(map(tokens_of, rows))
         failed = max(batch.ids.shape[1] for batch in self.passes(rows))

@@ -7,6 +7,7 @@ frozen_dtype: bfloat16
 max_length: 8192
 num_train_epochs: 1
 examples_per_step: 16
+per_device_train_batch_size: 1
 learning_rate: 2.0e-4
 lr_scheduler_type: cosine
 warmup_steps: 0.03
