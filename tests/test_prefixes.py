@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from secot.engines.base import Query, Request
 from secot.engines.settings import EngineSettings
+from secot.engines.tiles import Tiles
 from secot.engines.tokens import choose_tokens
 from secot.engines.transformers_engine import TransformersEngine
 from secot.models.attention import load_model
@@ -75,6 +76,17 @@ def test_a_copy_for_rollouts_computes_in_bfloat16_and_leaves_the_model_as_it_is(
     assert found.logprobs == pytest.approx(expected.logprobs, abs=0.3)
 
 
+def test_large_scores_are_not_rounded_to_bfloat16():
+    generator = torch.Generator().manual_seed(0)
+    query, keys, values = (torch.randn(1, 1, n, 64, generator=generator) for n in (64, 900, 900))
+    narrow = [(query + 4).bfloat16(), (keys + 4).bfloat16(), values.bfloat16()]
+    found, exact = (
+        Tiles(836, [64], inputs[0], 1).attend(*inputs, None).float()
+        for inputs in (narrow, [tensor.float() for tensor in narrow])
+    )
+    assert (found - exact).norm() < 0.02 * exact.norm()
+
+
 def test_a_draw_falls_on_the_token_whose_share_it_is_in():
     logits = torch.randn(3, 700, generator=torch.Generator().manual_seed(0)) * 3
     logits[:, :5] = logits[:, 250:520] = logits[:, -3:] = -torch.inf
@@ -84,6 +96,7 @@ def test_a_draw_falls_on_the_token_whose_share_it_is_in():
     chances = (logits.double() / 0.7).softmax(-1)
     ends, own = chances.cumsum(-1).gather(1, chosen).numpy(), chances.gather(1, chosen).numpy()
     assert ((own > 0) & (ends - own - 1e-6 <= draws) & (draws <= ends + 1e-6)).all()
+    assert choose_tokens(logits * torch.nan, np.ones(3), draws).max() < 700
 
 
 @pytest.mark.parametrize("cache_bytes", [None, 2**19])

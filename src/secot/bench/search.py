@@ -80,9 +80,9 @@ def search(inputs: Inputs) -> Iterator[Case]:
     lengths = [len(gold) for gold in _golds(exam)]
     # The codec reads its whole vocabulary for this once, which belongs to loading.
     _ = exam.setup.codec.joins_line_breaks
-    sides = our_side(exam, _our_trees), peer_sides(exam, _their_trees)
+    sides = our_side(exam, _our_trees), peer_sides(exam, _their_trees, judges=True)
     yield Case("Algorithm 2", exam.size, 4, *sides, partial(rates_agree, sum(lengths)), exam.facts)
     exam = exam.but(method="tot", tot=ThoughtSettings(value="judge", max_depth=max(lengths) + 2))
-    sides = our_side(exam, evaluated), peer_sides(exam, _their_thoughts)
+    sides = our_side(exam, evaluated), peer_sides(exam, _their_thoughts, judges=True)
     agree = partial(rates_agree, exam.size)
     yield Case("Tree of Thoughts", exam.size, 4, *sides, agree, exam.facts)

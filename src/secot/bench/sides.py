@@ -50,15 +50,20 @@ _transformers = cache(Transformers)
 
 
 def peer_sides(
-    exam: Exam, script: Callable[[Exam, Backend], Outcome], shares_prompts: bool = True
+    exam: Exam,
+    script: Callable[[Exam, Backend], Outcome],
+    shares_prompts: bool = True,
+    judges: bool = False,
 ) -> dict[str, Side]:
     """Where requests share their prompts, transformers, which has no prefix cache, is left out.
 
+    So is speculation for a script that judges: under it, vLLM crashes on `logprob_token_ids`.
     All are loaded now, so that vLLM's idle threads weigh on both sides alike.
     """
     backends: dict[str, Backend] = {}
     if HAS_VLLM:
         backends["vLLM"] = _vllm(exam.model, False)
+    if HAS_VLLM and not judges:
         backends["vLLM with n-gram speculation"] = _vllm(exam.model, True)
     if not (HAS_VLLM and shares_prompts):
         for rows in (16, 128) if ON_GPU or exam.size > 16 else (16,):

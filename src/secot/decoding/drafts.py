@@ -76,10 +76,9 @@ class HeadStart(Engine):
                 self._last_expected[request.prompt] = _proposed(request)
         waiting = deque(p for p in problems if p.requests and self._saving(p, _proposed) > p.cost)
         spare = MOST_EXTRA * sum(len(requests[0].prompt) for requests in drafts if requests)
-        if waiting and (first := waiting[0]).cost > spare:
-            [(begins_alike, trial)] = drive(self.engine, [self._begins_alike(waiting)])
-            first.seconds = trial.seconds
-            spare = first.cost if begins_alike else 0
+        # An engine that packs has an allowance of its own for drafts that are always wrong.
+        if waiting and (self.engine.packs or waiting[0].cost > spare):
+            spare = max(spare, waiting[0].cost) if self._begins_alike(waiting) else 0
         spare = self._in_waves(waiting, spare, self._check_whole)[1] * MOST_EXTRA
         slipped = problems
         while slipped := [problem for problem in slipped if self._may_return(problem)]:
@@ -127,17 +126,22 @@ class HeadStart(Engine):
             bool(start) and not _is_whole(start, request) and self._token_cost * left > problem.cost
         )
 
-    def _begins_alike(self, problems: Sequence[_Problem]) -> Search[bool]:
+    def _begins_alike(self, problems: Sequence[_Problem]) -> bool:
         """A few decoded tokens show cheaply whether a model writes anything like its drafts.
 
         They are kept. An engine that packs also keeps the prompts, so there many share the steps.
         """
-        firsts = (problem.requests[0] for problem in problems)
         most = PASS_TOKENS if self.engine.packs else 0
-        tried = next(batches(firsts, lambda request: len(request.prompt), most))
-        replies = yield [r._replace(max_tokens=min(r.max_tokens, _TRIAL_TOKENS)) for r in tried]
-        self._starts |= zip(map(_key, tried), replies, strict=True)
-        return replies[0] == _proposed(tried[0])[:_TRIAL_TOKENS]
+        tried = next(batches(problems, lambda problem: len(problem.requests[0].prompt), most))
+        results = drive(self.engine, [self._begin(problem.requests[0]) for problem in tried])
+        for problem, (_, spent) in zip(tried, results, strict=True):
+            problem.seconds += spent.seconds
+        return any(is_alike for is_alike, _ in results)
+
+    def _begin(self, request: Request) -> Search[bool]:
+        [start] = yield [request._replace(max_tokens=min(request.max_tokens, _TRIAL_TOKENS))]
+        self._starts[_key(request)] = start
+        return start == _proposed(request)[:_TRIAL_TOKENS]
 
     def _check_whole(self, problem: _Problem) -> Search[float]:
         yield from self._check(problem.requests)

@@ -20,8 +20,8 @@ from secot.models.codec import Ids
 
 _START = chr(sys.maxunicode)
 """No token has this id. It stands before both texts, so that their beginnings match."""
-_ENDINGS = (128, 32, 16, 8, 6, 4, 3)
-"""Lengths of the reply's end to look for."""
+_ENDINGS = (3, 4, 6, 8, 16, 32, 128)
+"""Lengths of the reply's end to look for. Where a short one is missing, so are the rest."""
 
 
 def _spelt(ids: Iterable[int]) -> str:
@@ -48,9 +48,9 @@ class Proposer:
         """A reply that has been its draft from the start counts as the longest match."""
         matched = 0
         for length in _ENDINGS:
-            if following := self._after(self._reply[-length:]):
-                self._expected, matched = following, length
+            if not (following := self._after(self._reply[-length:])):
                 break
+            self._expected, matched = following, length
         return Guess(tuple(map(ord, self._expected[:most])), matched)
 
     def _after(self, ending: str) -> str:

@@ -100,7 +100,8 @@ def _sample(logits: Tensor, temperatures: Any, draws: Any) -> Tensor:
     shares = torch.from_numpy(draws).to(logits.device)
     block, shares = _invert(blocks.sum(-1), shares)  # Both are [places, draws].
     within = blocks[torch.arange(len(blocks), device=logits.device)[:, None], block]
-    return block * _BLOCK + _invert(within, shares[..., None])[0][..., 0]
+    tokens = block * _BLOCK + _invert(within, shares[..., None])[0][..., 0]
+    return tokens.clamp(max=logits.shape[1] - 1)  # Logits that are NaN would choose the padding.
 
 
 def _invert(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:

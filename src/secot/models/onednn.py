@@ -93,8 +93,12 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
 
 
 def repays(bias: Tensor) -> bool:
-    """Whether `attention` beats torch's own, for scores of this shape, type and device."""
-    return bias.numel() >= _LEAST_SCORES and bias.is_cpu and _is_supported(bias.dtype)
+    """Whether `attention` beats torch's own, for scores of this shape, type and device.
+
+    It would round the scores to a narrower type, which ruins large ones.
+    """
+    is_large = bias.numel() >= _LEAST_SCORES
+    return is_large and bias.is_cpu and bias.dtype == torch.float32 and _is_supported(bias.dtype)
 
 
 def attention(query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: Any) -> Tensor:

@@ -208,7 +208,9 @@ class GuidedGrpoTrainer(ResumingTrainer, GRPOTrainer):
     def _prepare_inputs(self, generation_batch: Any) -> Any:
         """TRL sorts rollouts by length, which would scatter a group over the passes of a step."""
         in_one_step = self.args.gradient_accumulation_steps % self.args.steps_per_generation == 0
-        if not (in_one_step and is_packed(self.model)):
+        # These are worked out for each pass, so they depend on which rollouts meet in one.
+        by_pass = self.loss_type == "bnpo" or self.top_entropy_quantile < 1
+        if by_pass or not (in_one_step and is_packed(self.model)):
             return super()._prepare_inputs(generation_batch)
         permute = stock.permute_sequence_dict
 
