@@ -9,7 +9,7 @@ tasks:
       anywhere: {task_options: {family: anywhere}}
       loops: {task_options: {family: loops}}
 data: {sizes: {validation: 0, test: 0, 20x20: 0}}
-sft: {config: configs/sft/tiny.yaml, candidates: 1}
+sft: {config: configs/sft/tiny.yaml, candidates: 1, validation_count: 0}
 eval: {sizes: {test: 400}}
 methods:
   se-cot: &se-cot
@@ -31,24 +31,31 @@ methods:
       position_gaps: 600
     eval: &to-10x10 {task_options: {test_size: 10}, budget_ratio: 1.5}
   cot:
-    task_options: &to-5x5 {family: mixed, train_size: 5}
-    data: {trace: cot, sizes: {train: 96000}}
+    task_options: &few-decoys
+      family: mixed
+      train_size: 5
+      decoys: 20
+      decoy_lines: 3
+      decoys_from: 43500
+    data: {trace: cot, sizes: {train: 87000}}
     sft:
       tiny: {num_hidden_layers: 3, num_attention_heads: 4, head_dim: 32, joined: true}
       max_steps: 3000
-      per_device_train_batch_size: 32
+      per_device_train_batch_size: 29
       muon_learning_rate: 0.008
       learning_rate: 0.004
+      position_gaps: 120
     eval: *to-10x10
   direct:
-    task_options: *to-5x5
-    data: {trace: direct, sizes: {train: 140800}}
+    task_options: {<<: *few-decoys, decoys_from: 59400}
+    data: {trace: direct, sizes: {train: 118800}}
     sft:
       tiny: {num_hidden_layers: 4, num_attention_heads: 4, head_dim: 32}
       max_steps: 4400
-      per_device_train_batch_size: 32
+      per_device_train_batch_size: 27
       muon_learning_rate: 0.008
       learning_rate: 0.004
+      position_gaps: 40
     eval: *to-10x10
   se-cot-tree:
     task_options: {family: mixed, decoys: 250, decoy_lines: 10, decoy_starts: 30, decoys_from: 9000}
