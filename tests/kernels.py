@@ -13,7 +13,7 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 def _sequences(query, key, value, query_edges, key_edges, scale):
     group = query.shape[1] // key.shape[1]
     edges = zip(pairwise(query_edges.tolist()), pairwise(key_edges.tolist()), strict=True)
-    for queries, keys in ((slice(*a), slice(*b)) for a, b in edges if a[1] > a[0]):
+    for queries, keys in ((slice(*a), slice(*b)) for a, b in edges):
         q = query[queries].float().transpose(0, 1)
         k, v = (t[keys].float().repeat_interleave(group, 1).transpose(0, 1) for t in (key, value))
         visible = torch.ones(q.shape[1], k.shape[1]).tril(k.shape[1] - q.shape[1]).bool()
@@ -29,7 +29,7 @@ def _forward(query, key, value, query_edges, key_edges, *_, scale):
 
 
 def _backward(gradient, query, key, value, _output, _sums, query_edges, key_edges, *_, scale):
-    of_query, of_key, of_value = (torch.full_like(t, torch.nan) for t in (query, key, value))
+    of_query, of_key, of_value = map(torch.empty_like, (query, key, value))
     sequences = _sequences(query, key, value, query_edges, key_edges, scale)
     for queries, keys, q, k, v, scores in sequences:
         shares, g = scores.softmax(-1), gradient[queries].float().transpose(0, 1)

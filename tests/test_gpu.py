@@ -24,10 +24,9 @@ from transformers import AutoTokenizer, TrainerCallback
 
 from secot.models import head, lean
 from secot.models.attention import load_model
-from secot.models.packing import IGNORED, Continuation, Family, Packing
+from secot.models.packing import Continuation, Family, Packing
 from secot.training import sft_start, sft_trainer
 from secot.training.corpus import Corpus
-from secot.training.graphs import Graphs
 from secot.training.sft import SftSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -73,29 +72,11 @@ def test_every_kind_of_packing_has_the_stock_gradient(way):
         assert_same_gradient(stock, stock_loss(stock, families), ours, found, 0.06)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_replayed_graph_has_the_stock_gradient(compiled):
-    stock, ours = twins(device="cuda", tie_word_embeddings=True)
-    graphs = Graphs(ours, compiled)
-    cases = [families_of(kind, 15, seed) for seed in range(6) for kind in KINDS]
-    for families in cases * 2:
-        stock.zero_grad()
-        (expected := stock_loss(stock, families) / 7).backward()
-        graphs.begin_step()
-        halves = [graphs.run(packed(families), 1 / 14) for _ in range(2)]
-        assert sum(halves).item() == pytest.approx(expected.item(), rel=0.006)
-        for theirs, mine in zip(stock.parameters(), ours.parameters(), strict=True):
-            assert (mine.grad - theirs.grad).norm() < 0.06 * theirs.grad.norm()
-        ours.zero_grad()
-    assert 1 < graphs.recordings < 2 * len(cases)
-
-
 @pytest.mark.parametrize("vocabulary", [333, 128_260])
 def test_the_heads_kernel_is_torchs_cross_entropy(vocabulary):
     logits = 5 * torch.randn(50, vocabulary + 60, dtype=torch.bfloat16)
     targets = torch.randint(vocabulary, (50,))
     logits[0, targets[0]], logits[1, targets[1]] = 300, -300
-    targets[2] = IGNORED
     on_gpu = logits.cuda()
     found = head.logits_to_gradient(on_gpu, targets.cuda(), vocabulary)
     expected = head.logits_to_gradient(logits, targets, vocabulary)
@@ -105,7 +86,9 @@ def test_the_heads_kernel_is_torchs_cross_entropy(vocabulary):
 
 def trainer_of(base, folder, out, **options):
     paths = {"model_name_or_path": str(base), "dataset_name": folder, "output_dir": out}
-    settings = SftSettings.of(STEPS | paths | {"examples_per_step": 8} | options)
+    settings = SftSettings.of(
+        STEPS | paths | {"examples_per_step": 8, "plan_passes": True} | options
+    )
     settings.work.mkdir(parents=True)
     sft_start.prepare(settings, Corpus.open(folder, None))
     return sft_trainer.build(settings, settings.config())
@@ -113,22 +96,13 @@ def trainer_of(base, folder, out, **options):
 
 def logged_losses(trainer):
     trainer.train()
-    trainer.recordings = trainer._graphs.recordings if trainer._graphs else 0
-    trainer.release()
     return [row["loss"] for row in trainer.state.log_history if "loss" in row]
 
 
-@pytest.mark.parametrize(
-    ("graphs", "options"),
-    [(False, {}), (True, {}), (True, {"use_peft": True, "frozen_dtype": "bfloat16"})],
-)
-def test_compiled_steps_never_wait_and_have_the_losses_of_float32(
-    base, data, tmp_path, graphs, options
-):
+@pytest.mark.parametrize("options", [{}, {"use_peft": True, "frozen_dtype": "bfloat16"}], ids=str)
+def test_compiled_steps_never_wait_and_have_the_losses_of_float32(base, data, tmp_path, options):
     folder, options = data("se-cot-tree"), options | {"max_steps": 6, "logging_steps": 6}
     trainer = trainer_of(base, folder, tmp_path / "lean", compile_blocks=True, **options)
-    assert trainer.plan.graph_tokens
-    trainer.plan = planned = trainer.plan if graphs else trainer.plan._replace(graph_tokens=0)
 
     class Watch(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
@@ -139,7 +113,7 @@ def test_compiled_steps_never_wait_and_have_the_losses_of_float32(
         found = logged_losses(trainer)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert trainer.plan == planned and planned.compiled and trainer.recordings == graphs
+    assert trainer.plan.compiled
     exact = trainer_of(base, folder, tmp_path / "exact", bf16=False, **options)
     assert found == pytest.approx(logged_losses(exact), rel=0.01)
 
@@ -147,10 +121,8 @@ def test_compiled_steps_never_wait_and_have_the_losses_of_float32(
 def test_a_step_that_runs_out_of_memory_is_taken_in_smaller_passes(base, tmp_path):
     folder = run("data", task="gridworld", trace="cot", count=128, out=tmp_path / "data")
     options = {"examples_per_step": 128, "max_steps": 2}
-    roomy = trainer_of(base, folder, tmp_path / "roomy", **options)
-    trainer = trainer_of(base, folder, tmp_path / "tight", **options)
+    roomy, trainer = (trainer_of(base, folder, tmp_path / n, **options) for n in ("roomy", "tight"))
     planned, total = trainer.plan, torch.cuda.mem_get_info()[1]
-    roomy.plan = planned._replace(graph_tokens=0)
     torch.cuda.reset_peak_memory_stats()
     expected = logged_losses(roomy)
     gc.collect()

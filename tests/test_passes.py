@@ -10,7 +10,6 @@ from support import assert_same_weights, refused, run
 
 from secot.models import flash, head, kernel_checks, lean
 from secot.models.packing import Continuation, Family, Packing
-from secot.models.padding import Padded, Sizes
 from secot.planning.shape import GIB, Shape
 from secot.planning.speed import Card, pass_flops
 from secot.training import sft_start, sft_trainer
@@ -43,17 +42,6 @@ def test_a_lean_pass_is_the_models_own(model_type, monkeypatch):
     found = lean.summed_loss(ours, packed(families, like_gpu=True), model_type == "llama", True)
     assert lean.is_plain(ours.config)
     assert_same_gradient(stock, stock_loss(stock, families), ours, found, 0.06)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_padding_for_a_graph_changes_neither_loss_nor_gradient(kind):
-    (stock, ours), families = twins(), families_of(kind)
-    packing = packed(families)
-    needed, other = Sizes.needed(packing), Sizes.needed(packed(families_of("trees"), like_gpu=True))
-    for sizes in (needed, needed.with_room_for(other).with_room_for(needed)):
-        assert sizes.holds(needed)
-        found = lean.summed_loss(ours, Padded.of(packing, sizes), False, False)
-        assert_same_gradient(stock, stock_loss(stock, families), ours, found, 0.06)
 
 
 def test_a_kernel_that_is_wrong_or_broken_is_not_used(monkeypatch, capsys):
@@ -133,7 +121,9 @@ def test_a_diverged_run_names_its_first_bad_step(base, data, tmp_path):
 def trainer(base, data, tmp_path, monkeypatch):
     """It takes a GPU's path, and all eight trees in a step."""
     paths = {"model_name_or_path": str(base), "dataset_name": data("se-cot-tree")}
-    settings = SftSettings.of(paths | {"output_dir": tmp_path, "examples_per_step": 8})
+    settings = SftSettings.of(
+        paths | {"output_dir": tmp_path, "examples_per_step": 8, "plan_passes": True}
+    )
     settings.work.mkdir()
     sft_start.prepare(settings, Corpus.open(data("se-cot-tree"), None))
     trainer = sft_trainer.build(settings, settings.config())
@@ -173,7 +163,22 @@ def test_a_step_never_waits_and_attends_once_a_layer(trainer):
     assert (counted.work.attention_calls, counted.work.host_waits) == (2, 0)
     with CountedWork() as counted:
         trainer._refuse_divergence()
-    assert counted.work.host_waits == 1 and not trainer.args.logging_nan_inf_filter
+    assert counted.work.host_waits == 1
+
+
+def test_the_trainers_own_loop_reads_nothing_back_between_logs(trainer):
+    counted, waits = CountedWork(), []
+    stock_step = trainer.training_step
+
+    def noting_waits(*arguments):
+        waits.append(counted.work.host_waits)
+        return stock_step(*arguments)
+
+    trainer.training_step, trainer.args.max_steps = noting_waits, 1
+    trainer._clip_grad_norm = lambda _: waits.append(counted.work.host_waits) or 1.0
+    with counted:
+        trainer.train()
+    assert waits[1] == waits[0]
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -193,17 +198,16 @@ def test_passes_fill_the_card_and_recompute_only_if_a_row_would_not_fit():
     config, row = twins(num_hidden_layers=3)[1].config, Family([0] * 9, [Continuation([0] * 992)])
 
     def planned(megabytes, **options):
-        settings = SftSettings.of(PATHS | {"examples_per_step": 16} | options)
+        settings = SftSettings.of(PATHS | {"examples_per_step": 16, "plan_passes": True} | options)
         card = Card((megabytes * 2**20 + CUDA_BYTES) / (1 - HEADROOM) / GIB)
         shape, lengths = Shape.of(config), Lengths(9, [992])
         workload = Workload(settings, Hardware(card=card), shape, 99, lengths, False)
         return settings, plan_passes(workload, config, row)
 
-    roomy = planned(999)[1]
-    assert roomy[:3] == (16_000, None, True) and roomy.graph_tokens and not roomy.recompute
+    assert planned(999)[1] == Plan(16_000, lean=True)
     settings, plan = planned(50)
     step = Step(settings, config, rows_of_size(row, plan.tokens), True, None, plan=plan)
-    assert not (plan.recompute or plan.graph_tokens) and 45 < rehearse(step).peak / 2**20 <= 50
+    assert not plan.recompute and 45 < rehearse(step).peak / 2**20 <= 50
     assert planned(9)[1].recompute
     assert planned(999, gradient_checkpointing=True)[1].recompute
     assert planned(999, activation_offloading=True)[1] == Plan(rows=2)

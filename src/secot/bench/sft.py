@@ -1,6 +1,6 @@
 """The benchmark of SFT: an epoch of our trainer against an epoch of TRL's, on the same tokens.
 
-Each side's last epoch is timed. Earlier ones compile, fill the allocator and record CUDA graphs.
+Each side takes two epochs, and the second is timed. The first compiles, and fills the allocator.
 The learning rate is 0, so both must come to the same summed loss however they batch the rows.
 """
 
@@ -31,8 +31,6 @@ from secot.training.job import keep_freed_memory
 from secot.training.sft import SftSettings
 
 _EXAMPLES_PER_STEP = 16 if ON_GPU else 4
-_EXAMPLES = {"direct": (8, 128), "cot": (8, 128), "se-cot": (8, 48), "se-cot-tree": (4, 16)}
-"""In an epoch, on a CPU and on a GPU."""
 _WORLDS = {} if ON_GPU else {"train_size": 5}
 _CPU_PASS_TOKENS = 2048
 """A CPU does not say when memory runs out, and gains nothing from a larger pass."""
@@ -41,7 +39,7 @@ _OPTIONS |= {"save_strategy": "no", "disable_tqdm": True, "report_to": "none"}
 _OPTIONS |= {"bf16": trains_in_bfloat16(), "logging_nan_inf_filter": False}
 
 
-class _LastEpoch(TrainerCallback):
+class _SecondEpoch(TrainerCallback):
     """It times that epoch and sums its loss, and waits for the GPU only at both ends."""
 
     def __init__(self, trainer: Any) -> None:
@@ -77,7 +75,7 @@ class _Sides:
         own: Row = {"model_name_or_path": model, "dataset_name": folder, "output_dir": self.out}
         own |= {"examples_per_step": _EXAMPLES_PER_STEP, "train_sampling_strategy": "sequential"}
         # A planned run of real length would compile unasked.
-        planned = {"compile_blocks": True, "num_train_epochs": 3}
+        planned = {"plan_passes": True, "compile_blocks": True}
         own |= planned if ON_GPU else {"per_device_train_batch_size": _EXAMPLES_PER_STEP}
         self.settings = SftSettings.of(_OPTIONS | own | {"validation_count": 0})
         self.settings.work.mkdir(parents=True)
@@ -89,7 +87,7 @@ class _Sides:
     def ours(self) -> Callable[[], Outcome]:
         trainer = sft_trainer.build(self.settings, self.settings.config())
         self.facts["our_flops"] = _flops_of_an_epoch(trainer)
-        return _LastEpoch(trainer).run
+        return _SecondEpoch(trainer).run
 
     def peer(self, way: Way) -> Callable[[], Outcome]:
         return partial(self._peer_that_fits, way)
@@ -98,7 +96,7 @@ class _Sides:
         while True:
             accumulation = self.accumulation.setdefault(way, 1)
             try:
-                return _LastEpoch(self._peer(way, accumulation)).run()
+                return _SecondEpoch(self._peer(way, accumulation)).run()
             except torch.OutOfMemoryError:
                 if accumulation >= _EXAMPLES_PER_STEP:
                     raise
@@ -158,8 +156,9 @@ def sft(inputs: Inputs) -> Iterator[Case]:
     model, facts = inputs.base, model_facts(inputs.base)
     if inputs.settings.random_weights:
         model, facts["pretrained"] = _with_random_weights(model, inputs.fresh()), False
-    for trace, sizes in _EXAMPLES.items():
-        is_tree, examples = trace == "se-cot-tree", inputs.size(*sizes)
+    for trace in ("direct", "cot", "se-cot", "se-cot-tree"):
+        is_tree = trace == "se-cot-tree"
+        examples = inputs.size(4, 48) if is_tree else inputs.size(8, 192)
         sides = _Sides(inputs, model, trace, math.ceil(examples / _EXAMPLES_PER_STEP))
         sides.facts |= facts
         peers = {str(way): partial(sides.peer, way) for way in peer.WAYS}

@@ -38,7 +38,7 @@ class Tables(NamedTuple):
     query_edges: Tensor
     key_edges: Tensor
     sources: Tensor
-    """For each key, its place in the row. One past the end stands for a key that is not read."""
+    """For each key that the kernel reads, its place in the row."""
     longest: Tensor
     """The most queries and keys in a run. It stays on the host."""
 
@@ -64,15 +64,14 @@ class FlashLayout(Layout):
 
 
 def _copies(tensor: Tensor, sources: Tensor) -> Tensor:
-    return tensor if len(sources) == len(tensor) else tensor.index_select(0, sources % len(tensor))
+    return tensor if len(sources) == len(tensor) else tensor.index_select(0, sources)
 
 
 def _sum_of_copies(gradient: Tensor, sources: Tensor, original: Tensor) -> Tensor:
     if len(sources) == len(original):
         return gradient.contiguous()
-    # The kernel leaves garbage for the keys that it did not read. A last row takes that.
-    total = original.new_zeros(len(original) + 1, *original.shape[1:], dtype=torch.float32)
-    return total.index_add_(0, sources, gradient.float())[:-1].to(original.dtype, copy=True)
+    total = original.new_zeros(original.shape, dtype=torch.float32)
+    return total.index_add_(0, sources, gradient.float()).to(original.dtype)
 
 
 @torch.library.custom_op("secot::attend", mutates_args=())

@@ -17,16 +17,12 @@ _ALIGNMENT = 64
 
 @torch.library.custom_op("secot::logits_to_gradient", mutates_args=["logits"])
 def logits_to_gradient(logits: Tensor, targets: Tensor, vocabulary: int) -> Tensor:
-    """Return each row's loss, and leave its gradient in `logits`.
-
-    Columns past the vocabulary are padding, and so are rows with a negative target.
-    """
-    counts, targets = targets[:, None] >= 0, targets[:, None].clamp(min=0)
+    """Return each row's loss, and leave its gradient in `logits`. Later columns are padding."""
     logprobs = logits[:, :vocabulary].float().log_softmax(-1)
-    chosen = logprobs.gather(1, targets)
-    logits[:, :vocabulary] = logprobs.exp_().scatter_(1, targets, chosen.expm1()).mul_(counts)
+    chosen = logprobs.gather(1, targets[:, None])
+    logits[:, :vocabulary] = logprobs.exp().scatter_(1, targets[:, None], chosen.expm1())
     logits[:, vocabulary:] = 0
-    return -(chosen * counts)[:, 0]
+    return -chosen[:, 0]
 
 
 @logits_to_gradient.register_kernel("cuda")

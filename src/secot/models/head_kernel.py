@@ -12,8 +12,7 @@ def rows_to_gradient(logits, targets, losses, vocabulary, width, BLOCK: tl.const
     row = tl.program_id(0).to(tl.int64)
     logits += row * width
     target = tl.load(targets + row)
-    counts = target >= 0
-    chosen = tl.load(logits + tl.maximum(target, 0)).to(tl.float32)
+    chosen = tl.load(logits + target).to(tl.float32)
 
     # The target stays out of the sum, so that a probability near 1 keeps its distance from 1.
     largest, others = chosen, 0.0
@@ -25,12 +24,11 @@ def rows_to_gradient(logits, targets, losses, vocabulary, width, BLOCK: tl.const
         others = others * tl.exp(largest - larger) + tl.sum(tl.exp(values - larger))
         largest = larger
     total = others + tl.exp(chosen - largest)
-    tl.store(losses + row, tl.where(counts, largest - chosen + tl.log(total), 0.0))
+    tl.store(losses + row, largest - chosen + tl.log(total))
 
     tl.debug_barrier()  # Every thread has read the target's logit before any overwrites it.
     for start in range(0, width, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         values = tl.load(logits + columns, columns < width).to(tl.float32)
         gradient = tl.where(columns == target, -others, tl.exp(values - largest)) / total
-        gradient = tl.where(counts & (columns < vocabulary), gradient, 0.0)
-        tl.store(logits + columns, gradient, columns < width)
+        tl.store(logits + columns, tl.where(columns < vocabulary, gradient, 0.0), columns < width)

@@ -71,9 +71,9 @@ def attention(device: Any) -> Pairs:
 
 
 def output_head(device: Any) -> Pairs:
-    """Rows that take the kernel several rounds, and end in padding. The first is padding."""
+    """Rows that take the kernel several rounds, and end in padding."""
     logits = 3 * torch.randn(8, 20_032, generator=torch.Generator().manual_seed(0)).bfloat16()
-    targets, on_device = torch.arange(8) * 2_800 - 100, logits.to(device, copy=True)
+    targets, on_device = torch.arange(8) * 2_800, logits.to(device, copy=True)
     losses = head.logits_to_gradient(on_device, targets.to(device), 20_000)
     yield losses, head.logits_to_gradient(logits, targets, 20_000)
     yield on_device.float(), logits.float()

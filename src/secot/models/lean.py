@@ -26,7 +26,6 @@ from secot.models.attention import Layout
 from secot.models.flash import HEAD_SIZES, FlashLayout
 from secot.models.head import SummedLoss
 from secot.models.packing import Packing
-from secot.models.padding import Padded
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 """Their forward pass is the one below. Others scale embeddings or logits, or route to experts."""
@@ -39,7 +38,7 @@ def is_plain(config: Any) -> bool:
     return (head_size or config.hidden_size // config.num_attention_heads) in HEAD_SIZES
 
 
-def summed_loss(model: Any, packing: Packing | Padded, recompute: bool, compiled: bool) -> Tensor:
+def summed_loss(model: Any, packing: Packing, recompute: bool, compiled: bool) -> Tensor:
     """The negative log-likelihood of all targets. With `recompute`, blocks keep only inputs."""
     model = model.get_base_model() if hasattr(model, "peft_config") else model
     decoder = model.model
@@ -53,8 +52,6 @@ def summed_loss(model: Any, packing: Packing | Padded, recompute: bool, compiled
             if packing.like_gpu:
                 run = partial(_sparing_block, rotation=rotation, tables=packing.tables)
             _mark_lengths(rotation, packing.tables[:3])
-        elif isinstance(packing, Padded):
-            run = partial(_flash_block, rotation=rotation, tables=packing.tables)
         else:
             run = partial(_block, rotation=rotation, layout=packing)
         for block in decoder.layers:

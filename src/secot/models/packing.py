@@ -138,15 +138,13 @@ class Packing(Layout):
         """Of a token and one that it sees."""
         return sum(len(run.own) * (2 * run.keys - len(run.own) + 1) // 2 for run in self.runs)
 
-    @property
-    def has_few_copies(self) -> bool:
-        return sum(run.keys for run in self.runs) <= _MOST_COPIES * self.ids.shape[1]
-
     @cached_property
     def tables(self) -> flash.Tables | None:
         """For one call of FlashAttention, if the device has it and the keys' copies are few."""
         device = self.ids.device
-        if not ((self.like_gpu or has_flash(device)) and self.has_few_copies):
+        if not (self.like_gpu or has_flash(device)):
+            return None
+        if sum(run.keys for run in self.runs) > _MOST_COPIES * self.ids.shape[1]:
             return None
         return flash.tables_of(self.runs, lambda tensor: _sent(tensor, device))
 

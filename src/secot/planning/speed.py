@@ -51,12 +51,6 @@ def training_seconds(shape: Shape, card: Card, flops: float, micro_batches: int)
     return max(card.seconds(flops), least)
 
 
-def tokens_while_launching(shape: Shape) -> int:
-    """How many tokens an H100 trains on in the time that Python takes to launch a pass."""
-    launching = shape.layers * _PASS_OVERHEAD_SECONDS_PER_LAYER
-    return int(launching / Card(tflops=989).seconds(3 * forward_flops(shape, 1, 1024)))
-
-
 def generation_seconds(
     shape: Shape, card: Card, count: float, prompt: float, replies: Sequence[float], gpus: int = 1
 ) -> float:

@@ -12,7 +12,7 @@ from secot.planning import speed
 from secot.planning.shape import GIB
 from secot.training.costs import CUDA_BYTES, HEADROOM, Workload
 from secot.training.passes import Plan, tokens_of
-from secot.training.rehearsal import Rehearsed, Step, rehearse
+from secot.training.rehearsal import Step, rehearse
 from secot.training.sft_settings import SftSettings
 
 
@@ -30,22 +30,18 @@ def plan_passes(workload: Workload, config: Any, heaviest: Family) -> Plan:
     most = max(least, settings.tokens_per_pass or least * workload.batches.per_device)
     room = (1 - HEADROOM) * workload.hardware.card.gib * GIB - CUDA_BYTES
 
-    def rehearsed(plan: Plan, tokens: int) -> Rehearsed:
+    def peak(plan: Plan, tokens: int) -> int:
         rows = rows_of_size(heaviest, tokens)
-        return rehearse(Step(settings, config, rows, True, None, workload.new_rows, plan=plan))
+        return rehearse(Step(settings, config, rows, True, None, workload.new_rows, plan=plan)).peak
 
     asked = settings.trainer_value("gradient_checkpointing")
     for recompute in (False, True) if asked is None else (asked,):
         plan = Plan(lean=True, recompute=recompute, compiled=_compiles(settings, workload))
-        high, between_steps, _ = rehearsed(plan, most)
-        # Graphs keep memory of their own, beside that of a pass that runs as usual.
-        if not recompute and _suits_graphs(settings, config) and 2 * high - between_steps <= room:
-            plan = plan._replace(graph_tokens=speed.tokens_while_launching(workload.shape))
-        if high <= room:
+        if (high := peak(plan, most)) <= room:
             return plan._replace(tokens=settings.tokens_per_pass or most)
         if settings.tokens_per_pass or most == least:
             continue
-        if (low := rehearsed(plan, least).peak) <= room:
+        if (low := peak(plan, least)) <= room:
             # The peak is convex in the tokens, so it never lies above this line.
             return plan._replace(tokens=least + int((most - least) * (room - low) / (high - low)))
     return plan._replace(tokens=settings.tokens_per_pass or least)
@@ -55,12 +51,6 @@ def rows_of_size(row: Family, tokens: int) -> list[Family]:
     """Copies of a row, and a shorter one for what is left."""
     copies, left = divmod(tokens, tokens_of(row))
     return [row] * copies + ([Family([0], [Continuation([0] * left)])] if left else [])
-
-
-def _suits_graphs(settings: SftSettings, config: Any) -> bool:
-    """Some optimizers take part in the backward pass, and dynamic RoPE reads the positions."""
-    is_adamw = settings.trainer_value("optim", "adamw_torch").startswith("adamw_torch")
-    return is_adamw and "dynamic" not in config.rope_parameters.get("rope_type", "")
 
 
 def _compiles(settings: SftSettings, workload: Workload) -> bool:

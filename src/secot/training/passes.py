@@ -12,18 +12,14 @@ class Plan(NamedTuple):
     rows: int | None = None
     """The most in a pass."""
     lean: bool = False
-    """Whether passes take `models/lean.py`. The rest holds only then."""
+    """Whether passes take `models/lean.py`. The next two hold only then."""
     recompute: bool = False
     compiled: bool = False
-    graph_tokens: int = 0
-    """Passes up to this size are replayed as CUDA graphs."""
 
     def __str__(self) -> str:
         blocks = "compiled" if self.compiled else "not compiled"
         activations = "recomputed" if self.recompute else "kept"
-        plan = f"up to {self.tokens:,} tokens a pass; blocks {blocks}; activations {activations}"
-        graphs = f"; CUDA graphs up to {self.graph_tokens:,} tokens" if self.graph_tokens else ""
-        return plan + graphs
+        return f"up to {self.tokens:,} tokens a pass; blocks {blocks}; activations {activations}"
 
 
 def tokens_of(row: Family) -> int:

@@ -42,11 +42,11 @@ class SftSettings(ScratchSettings, TrainingSettings):
     max_blocks: int | None = Field(default=None, ge=3)
     """In tree mode, train on this many blocks of a row: the root, the goal's, and random ones."""
     tokens_per_pass: int | None = Field(default=None, ge=1)
-    """In one process, the most tokens in a forward pass. By default, what the GPU can hold."""
-    plan_passes: bool = True
-    """On one GPU, fill the card with each pass, and use secot's own forward pass and head."""
+    """In one process, the most tokens in a forward pass."""
+    plan_passes: bool = False
+    """On one GPU, fill the card with each pass, and use secot's own forward. Experimental."""
     compile_blocks: bool | None = None
-    """In planned passes, compile the blocks. By default, if the run is long enough to gain."""
+    """With `plan_passes`, compile the blocks. By default, if the run is long enough to gain."""
 
     free_on_resume = TrainingSettings.free_on_resume | {
         *("dataset_name", "tokens_per_pass", "plan_passes", "compile_blocks")
@@ -114,8 +114,9 @@ class SftSettings(ScratchSettings, TrainingSettings):
         super().check_trainer_options(processes, sharded, per_node)
 
     def _refuse_uneven_passes(self, processes: int) -> None:
-        if processes > 1 and self.tokens_per_pass:
-            raise UserError(f"tokens_per_pass is for one process; with several, set {_PER_DEVICE}")
+        for name in ("tokens_per_pass", "plan_passes"):
+            if processes > 1 and getattr(self, name):
+                raise UserError(f"{name} is for one process; with several, set {_PER_DEVICE}")
 
     def config(self) -> Any:
         self._refuse_uneven_passes(world_size())

@@ -35,7 +35,6 @@ from secot.planning.speed import Card
 from secot.training.corpus import TokenStore
 from secot.training.costs import Hardware, Lengths, Workload
 from secot.training.fitting import cautious_plan, plan_passes
-from secot.training.graphs import Graphs
 from secot.training.passes import Plan, cut, opening_to_share, targets_of, tokens_of
 from secot.training.resuming import ResumingTrainer
 from secot.training.sampler import StepSampler
@@ -67,7 +66,6 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         self.model_accepts_loss_kwargs = True  # Our loss is already a share of the whole step's.
         self._unread_losses: list[tuple[int, torch.Tensor]] = []
         self._step_so_far: list[Sequence[Family]] = []
-        self._graphs: Graphs | None = None
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self.step_sampler or super()._get_train_sampler(train_dataset)
@@ -88,7 +86,7 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         return [Packing(part, opening=opening if len(part) > 1 else 0) for part in parts]
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        """A step whose graphs, compilation or memory fail starts again, by a safer plan."""
+        """A step whose compilation or memory fails starts again, by a safer plan."""
         step, rows = self.state.global_step + 1, inputs["batch"].rows
         if not self._unread_losses or self._unread_losses[-1][0] < step:
             self._step_so_far = []
@@ -96,9 +94,6 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         due = [rows]
         while True:
             try:
-                if self.plan.graph_tokens and len(self._step_so_far) == 1:
-                    self._graphs = self._graphs or Graphs(self.model, self.plan.compiled)
-                    self._graphs.begin_step()
                 for rows in due:
                     loss = self._accumulate(model, self.passes(rows), num_items_in_batch)
             except Exception as error:  # Compiled code has no one kind of error.
@@ -106,15 +101,13 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
                     raise
                 cause = f"{one_line(error):.150}"
                 print(f"step {step}: {cause}. Going on with {safer}", file=sys.stderr)
-                self.plan, self._graphs, due = safer, None, self._step_so_far
+                self.plan, due = safer, self._step_so_far
                 model.zero_grad()
             else:
                 self._unread_losses.append((step, loss))
                 return loss
 
     def _safer_plan(self, rows: Sequence[Family], error: Exception) -> Plan | None:
-        if self.plan.graph_tokens:
-            return self.plan._replace(graph_tokens=0)
         if not is_out_of_memory(error):
             return self.plan._replace(compiled=False) if self.plan.compiled else None
         longest = max(map(tokens_of, rows))
@@ -130,9 +123,6 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         ends_step, losses = state.sync_gradients, []
         try:
             for batch in passes:
-                if self._graphs and self._suits_a_graph(batch):
-                    losses.append(self._graphs.run(batch, 1 / targets))
-                    continue
                 # DeepSpeed updates the weights in the backward pass that it is told is the last.
                 state._set_sync_gradients(ends_step and batch is passes[-1])
                 inputs = {"batch": batch, "passes": len(passes)}
@@ -140,9 +130,6 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         finally:
             state._set_sync_gradients(ends_step)
         return sum(losses[1:], losses[0])
-
-    def _suits_a_graph(self, batch: Packing) -> bool:
-        return batch.ids.shape[1] <= self.plan.graph_tokens and batch.has_few_copies
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -180,10 +167,6 @@ class PackedSftTrainer(ResumingTrainer, SFTTrainer):
         if self.args.include_num_input_tokens_seen != "no":
             ones = torch.ones(sum(map(tokens_of, inputs["batch"].rows)), dtype=torch.long)
             super()._track_num_input_tokens({"input_ids": ones, "attention_mask": ones})
-
-    def release(self) -> None:
-        self._graphs = None
-        super().release()
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:

@@ -3,11 +3,13 @@ model_name_or_path: meta-llama/Meta-Llama-3-8B
 max_length: 8192
 num_train_epochs: 1
 examples_per_step: 16
+per_device_train_batch_size: 2
 learning_rate: 2.0e-5
 lr_scheduler_type: cosine
 warmup_steps: 0.03
 weight_decay: 0
 bf16: true
+gradient_checkpointing: true
 # On 50,000 rows the first of five snapshots is step 625, the paper's headline checkpoint.
 candidates: 5
 save_minutes: 30  # A checkpoint is about 90 GiB.

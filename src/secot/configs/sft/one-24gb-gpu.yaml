@@ -13,3 +13,4 @@ lr_scheduler_type: cosine
 warmup_steps: 0.03
 weight_decay: 0
 bf16: true
+gradient_checkpointing: true

@@ -35,22 +35,6 @@ methods:
 jobs: 3
 
 scales:
-  unmarked:  # The paper's headline trace, after a marked stage, with the ends anywhere too.
-    tasks:
-      gridworld:
-        task_options: {family: mixed}
-        tests: {corners: {task_options: {family: tree}}}
-    sft: {compile_blocks: true}
-    eval: {sizes: {test: 200, 20x20: 0}, budget_ratio: 1.2}
-    methods:
-      cot: null
-      direct: null
-      se-cot: {evaluate: false}
-      unmarked:
-        from: se-cot
-        task_options: {decoys_from: 0}
-        data: {count: 48000, seed: 1}
-        sft: {max_steps: 3000, muon_learning_rate: 0.004, learning_rate: 0.001, curriculum: 0}
   ablation:
     methods:
       cot: null

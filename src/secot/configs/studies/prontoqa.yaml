@@ -44,7 +44,12 @@ methods:
     tasks: [prontoqa]
     from: cot
     data: {trace: se-cot, marked: true, proposer: cot, count: 2400, seed: 1, step_tokens: 6}
-    sft: {max_steps: 600, muon_learning_rate: 0.005, learning_rate: 0.003, curriculum: 0}
+    sft: &further {max_steps: 600, muon_learning_rate: 0.005, learning_rate: 0.003, curriculum: 0}
+  cot trained on:  # As many more steps, on the solver's traces.
+    tasks: [prontoqa]
+    from: cot
+    data: {trace: cot, count: 7200, seed: 1}
+    sft: *further
   direct:
     tasks: [prontoqa]
     data: {trace: direct}
