@@ -15,6 +15,7 @@ from secot.bench.fine_tuning import trains_in_bfloat16
 from secot.bench.inputs import Inputs
 from secot.bench.peers.backends import ON_GPU
 from secot.bench.peers.grpo import grpo_trainer as stock_trainer
+from secot.bench.peers.sft import CAN_COMPILE
 from secot.bench.timing import Apart, Case, Outcome, Side, rates_agree
 from secot.engines.vllm_engine import vllm_defaults
 from secot.files import Row, load_rows, write_json, write_rows
@@ -92,7 +93,10 @@ def grpo(inputs: Inputs) -> Iterator[Case]:
     peers: dict[str, Side] = {"GRPOTrainer": partial(_theirs, model, folder, options)}
     if sides.HAS_VLLM:
         on_vllm = options | {"use_vllm": True, "vllm_max_model_length": record.longest_rollout}
-        peers["GRPOTrainer with vLLM"] = partial(_theirs, model, folder, on_vllm)
+        peers = {"GRPOTrainer with vLLM": partial(_theirs, model, folder, on_vllm)}
+        if CAN_COMPILE:
+            compiled = on_vllm | {"compiled": True}
+            peers["GRPOTrainer with vLLM, compiled"] = partial(_theirs, model, folder, compiled)
         # A process can start only one vLLM cleanly, and a trainer keeps the memory that it frees.
         ours, peers = Apart(ours), {name: Apart(side) for name, side in peers.items()}
     agree = partial(rates_agree, _STEPS * rollouts)

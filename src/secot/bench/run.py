@@ -48,7 +48,7 @@ class BenchSettings(Settings):
     only_small: bool = False
     """Leave out the larger size."""
     profile: bool = False
-    """Where a target is missed, also say where our side's time goes."""
+    """For the slower rows, also say where our side's time goes."""
     as_json: bool = Field(default=False, alias="json")
 
     positional = "names"
@@ -86,17 +86,12 @@ def _run(name: str, part: str, folder: Path) -> list[Row]:
 
 
 def line(row: Row) -> str:
-    target = (
-        row["target"]
-        and f"target {row['target']:g} {'met' if row['ratio'] >= row['target'] else 'MISSED'}"
-    )
     agreement = {True: "results agree", False: "RESULTS DIFFER", None: None}[row["agree"]]
-    memory = f"{row['our_peak_mib']:,} against {row['peer_peak_mib']:,} MiB"
-    head = (
-        "{name} ({case}, {size:,}): {ratio:.2f}x ({ratio_low:.2f} to {ratio_high:.2f}) against "
-        "{peer}"
-    )
+    head = "{name} ({case}, {size:,}): {ratio:.2f}x"
+    if row["turns"] > 1:
+        head += " ({ratio_low:.2f} to {ratio_high:.2f})"
+    head += " against {peer}"
     seconds = "{our_seconds:.3g} against {peer_seconds:.3g} s of {clock} time".format(**row)
     success = None if row["success"] is None else f"success {row['success']:.0%}"
-    parts = [head.format(**row), target, seconds, success, agreement, memory]
+    parts = [head.format(**row), seconds, success, agreement]
     return "; ".join(filter(None, [*parts, str(row.get("profile", ""))]))

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 from trl import SFTConfig, SFTTrainer
 
 ON_GPU = torch.cuda.is_available()
+CAN_COMPILE = ON_GPU or bool(shutil.which("g++"))
 
 
 class Way(NamedTuple):
@@ -26,10 +27,17 @@ class Way(NamedTuple):
 
 SORTED, PACKED, PADDING_FREE = "sorted by length", "packed", "padding-free"
 WAYS = [Way(SORTED)]
-if ON_GPU or shutil.which("g++"):
+if CAN_COMPILE:
     WAYS += [Way(SORTED, compiled=True)]
 if ON_GPU:  # A CPU has no kernel for packed rows, so one long row costs its length squared.
     WAYS += [Way(batching, compiled=True) for batching in (PACKED, PADDING_FREE)]
+
+
+def compile_blocks(model: Any, **options: Any) -> None:
+    torch._dynamo.config.recompile_limit = 64
+    for block in model.modules():
+        if type(block).__name__ in model._no_split_modules:
+            block.compile(**options)
 
 
 def sft_trainer(
@@ -66,10 +74,7 @@ def sft_trainer(
         attn_implementation="flex_attention" if way.batching == PADDING_FREE else "sdpa",
     )
     if way.compiled:
-        torch._dynamo.config.recompile_limit = 64
-        for block in model.modules():
-            if type(block).__name__ in model._no_split_modules:
-                block.compile()
+        compile_blocks(model)
     return SFTTrainer(
         model, config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
     )
