@@ -63,7 +63,8 @@ def _theirs(model: str, folder: Path, options: Row) -> Callable[[], Outcome]:
 
     vllm_defaults()  # For the environment that it sets.
     chats = [row["prompt"] for row in rows]
-    return _LaterSteps(stock_trainer(model, chats, solves, **TRAINER_DEFAULTS | options)).run
+    settings: Row = TRAINER_DEFAULTS | options
+    return _LaterSteps(stock_trainer(model, chats, solves, **settings)).run
 
 
 def grpo(inputs: Inputs) -> Iterator[Case]:
